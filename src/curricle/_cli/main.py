@@ -1,5 +1,6 @@
 """Assembles the commands, and turns our errors into one message."""
 
+import gc
 import inspect
 import io
 import logging
@@ -16,6 +17,7 @@ from curricle._errors import CurricleError, Paused
 
 EXIT_BAD_INPUT = 2
 EXIT_PAUSED = 75  # EX_TEMPFAIL: the same command may work later.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Loading libraries and a run makes many objects, and frees few.
 
 
 class _PlainFormatter(logging.Formatter):
@@ -57,6 +59,7 @@ def _keep_summaries_whole(app: typer.Typer) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A narrow locale must not choke on users' text.
     notices = logging.StreamHandler()

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, combinations
 from pathlib import Path
 
@@ -100,9 +101,13 @@ def _draw_split(name: str, shares: Sequence[float], seed: int) -> str:
     quantile = int(digest([seed, name], 12), 16) / 16**12
     if numbered := _NUMBERED.fullmatch(name):
         block, slot = divmod(int(numbered[2]), _BLOCK)
-        strata = sorted(range(_BLOCK), key=lambda stratum: digest([seed, numbered[1], block, stratum]))
-        quantile = (strata[slot] + quantile) / _BLOCK
+        quantile = (_strata(seed, numbered[1], block)[slot] + quantile) / _BLOCK
     return SPLITS[bisect_left(list(accumulate(shares)), quantile * sum(shares))]
+
+
+@lru_cache(maxsize=4096)
+def _strata(seed: int, prefix: str, block: int) -> list[int]:
+    return sorted(range(_BLOCK), key=lambda stratum: digest([seed, prefix, block, stratum]))
 
 
 def _recorded(run_dirs: Iterable[Path]) -> dict[str, str]:

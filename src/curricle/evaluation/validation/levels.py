@@ -6,8 +6,7 @@ Most edits change little and a few break or repair everything, so jumps come fro
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.special import ndtr
+import scipy  # Its parts load on first use, and the default search uses none.
 
 from curricle.evaluation.validation import innovations
 from curricle.evaluation.validation.sampling import Floats, Indices
@@ -86,7 +85,7 @@ class Levels:
         joint[_SHARED:, _SHARED:] += precision
         joint[:_SHARED, :_SHARED] += np.diag(_SHARED_SD**-2)
         pull = np.bincount(self._terms.ravel(), (self._shift[:, None] * factors).ravel(), size)
-        lower = lapack.dpotri(lapack.dpotrf(joint, lower=True)[0], lower=True)[0]
+        lower = scipy.linalg.lapack.dpotri(scipy.linalg.lapack.dpotrf(joint, lower=True)[0], lower=True)[0]
         covariance = lower + lower.T
         covariance.flat[:: size + 1] /= 2
         self._joint_covariance = covariance
@@ -100,7 +99,7 @@ class Levels:
         inherited = factors[1:] @ self._joint_covariance[np.ix_(terms[1:], terms[1:])] @ factors[1:]
         edges = self._joint_mean[terms] @ factors + np.r_[-np.inf, (OFFSETS[1:] + OFFSETS[:-1]) / 2, np.inf]
         weights = self._weights[_ORPHAN if self._kind[candidate] == _ORPHAN else _CHILD]
-        below = ndtr((edges[:, None, None] - _JUMP_MEAN) / np.sqrt(inherited + _JUMP_VARIANCE)) @ weights
+        below = scipy.special.ndtr((edges[:, None, None] - _JUMP_MEAN) / np.sqrt(inherited + _JUMP_VARIANCE)) @ weights
         chances: Floats = np.maximum(np.diff(below, axis=0).T, 1e-12)
         return chances
 

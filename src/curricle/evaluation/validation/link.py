@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # Its parts load on first use, and the default search uses none.
 from numpy.typing import NDArray
-from scipy.special import erfcx, log_ndtr, ndtr
 
 from curricle.evaluation.validation.sampling import Floats
 
@@ -53,7 +53,7 @@ def _density(x: Floats) -> Floats:
 
 def _hazard(x: Floats) -> Floats:
     """The normal density over its distribution function, without underflow in the tails."""
-    ratio: Floats = math.sqrt(2 / math.pi) / erfcx(np.minimum(x, 25) / -math.sqrt(2))
+    ratio: Floats = math.sqrt(2 / math.pi) / scipy.special.erfcx(np.minimum(x, 25) / -math.sqrt(2))
     return ratio
 
 
@@ -106,18 +106,18 @@ def log_likelihood(scores: Floats, mean: Floats, variance: Floats, width: float)
     side = np.where(scores > 0.5, 1.0, -1.0)
     spread = variance + _GRADED_VARIANCE
     inside = -0.5 * (((2 * scores - 1) * width - mean) ** 2 / spread + np.log(spread))
-    return np.where(is_graded(scores), inside, log_ndtr((side * mean - width) / np.sqrt(variance)))
+    return np.where(is_graded(scores), inside, scipy.special.log_ndtr((side * mean - width) / np.sqrt(variance)))
 
 
 def moments(mean: Floats, variance: Floats, width: float) -> tuple[Floats, Floats, Floats]:
     """The score's mean, its variance, and its average slope in the latent value."""
     sd = np.sqrt(variance)
     if width < _STEP:
-        chance = ndtr(mean / sd)
+        chance = scipy.special.ndtr(mean / sd)
         return chance, chance * (1 - chance), _density(mean / sd) / sd
     low, high = (-width - mean) / sd, (width - mean) / sd
-    above, at_low, at_high = ndtr(-high), _density(low), _density(high)
-    inside, unit = ndtr(-low) - above, sd / (2 * width)
+    above, at_low, at_high = scipy.special.ndtr(-high), _density(low), _density(high)
+    inside, unit = scipy.special.ndtr(-low) - above, sd / (2 * width)
     first = at_low - at_high - low * inside
     second = (1 + low * low) * inside - low * at_low + (2 * low - high) * at_high
     expected = np.clip(above + unit * first, 0, 1)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
+import scipy  # Its parts load on first use, and the default search uses none.
 
 from curricle.evaluation.validation.estimators import Interval, normal_interval
 from curricle.evaluation.validation.rounds import Rounds
@@ -103,7 +103,7 @@ class Race:
         chance = 1.0
         if self._incumbent is not None and self._incumbent != candidate:
             gap = self.difference(candidate, self._incumbent)
-            chance = float(ndtr(gap.mean / max(gap.sd, 1e-9)))
+            chance = float(scipy.special.ndtr(gap.mean / max(gap.sd, 1e-9)))
         if chance > 0.5:
             self._incumbent = candidate
         return chance

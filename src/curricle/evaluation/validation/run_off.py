@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import ndtr
+import scipy  # Its parts load on first use, and the default search uses none.
 
 from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.sampling import Floats
@@ -78,5 +78,7 @@ def _expected_excess(gaps: Floats, variances: Floats) -> Floats:
     """How far, on average, a normal surprise carries a contender past a leader that is `gaps` ahead."""
     sd = np.sqrt(variances) + 1e-12
     distance = gaps / sd
-    excess: Floats = sd * (np.exp(-0.5 * distance**2) / math.sqrt(2 * math.pi) - distance * ndtr(-distance))
+    excess: Floats = sd * (
+        np.exp(-0.5 * distance**2) / math.sqrt(2 * math.pi) - distance * scipy.special.ndtr(-distance)
+    )
     return excess
