@@ -1,6 +1,7 @@
 """The default method's promises, on small simulated agents whose truth is known."""
 
 import random
+from collections import Counter
 from statistics import fmean
 
 import pytest
@@ -189,6 +190,23 @@ def test_validation_overrules_a_patch_that_only_helps_the_training_scenarios():
     assert ask_and_tell(Overfits(), max_rollouts=400).best == SEED
 
 
+def test_an_ancestor_that_lost_on_validation_does_not_cost_its_heirs_the_win():
+    class BadStart(Agent):
+        """Its first patch mends the training scenarios, but fails validation until a second one joins it."""
+
+        def attempt(self, harness, task):
+            is_halfway = task["id"].startswith("held") and len(skills_in(harness)) == 2
+            return (0.0, "") if is_halfway else super().attempt(harness, task)
+
+    easy = [task | {"skill": "dates"} if place % 2 else task for place, task in enumerate(VALIDATION)]
+    pinned = settings(pinned_tasks=[task["id"] for task in easy if task["skill"] == "dates"][:5])
+    agent = BadStart()
+    with curriculum(agent, validation=easy, max_rollouts=600, settings=pinned) as search:
+        while brief := search.ask():
+            search.tell(agent.patch(brief))
+        assert skills_in(search.result().best) == set(MISTAKES)
+
+
 class Rewriter(Agent):
     """Every patch flips some tasks by chance and shifts all by `drift`. Feedback names no cause."""
 
@@ -275,3 +293,20 @@ def test_budget_left_over_settles_the_winners_validation_score():
     result = ask_and_tell(Agent(), max_rollouts=600)
     assert result.validation.mean == 1 and result.validation.low > 0.85
     assert result.gain.low > 0.5
+
+
+def test_budget_left_over_repeats_a_noisy_winner_on_the_validation_tasks():
+    agent = Noisy(0)
+    result = ask_and_tell(agent, max_rollouts=1500, settings=settings(noisy=True))
+    runs = Counter(name for harness, ids in agent.batches if harness == result.best for name in ids)
+    assert result.best != SEED and {runs[task["id"]] for task in VALIDATION} == {4}
+
+
+def test_a_cure_is_run_again_only_if_scores_are_noisy():
+    def repeated(agent, **changes):
+        told, _ = verdicts(agent, max_rollouts=600, settings=settings(**changes))
+        return [verdict for _, verdict in told if "when run again" in verdict.reason]
+
+    assert not repeated(Agent(), noisy=False)
+    flukes = repeated(Coin(0), noisy=True)
+    assert len(flukes) >= 5 and sum(verdict.accepted for verdict in flukes) <= len(flukes) / 3

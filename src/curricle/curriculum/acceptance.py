@@ -17,10 +17,11 @@ from curricle.curriculum.patches import candidate_id, short_diff
 from curricle.curriculum.record import Record
 from curricle.curriculum.records import Patch, Verdict
 from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.screening import NOT_RUN, Screening
+from curricle.curriculum.screening import NOT_RUN, Pairs, Screening
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
+from curricle.evaluation.gains.model import Normal
 
 _BENEFIT_OF_DOUBT = 0.3  # Standard deviations. A patch that may be as good as its parent stays in the race.
 _STEADY = 0.75  # A pattern whose failures come back less often than this is often cured by luck.
@@ -103,18 +104,21 @@ class Acceptance:
 
     def _test(self, attempt: Attempt, before: Sequence[Run], after: Sequence[Run], arms: Sequence[Arm]) -> Attempt:
         candidate, screening, results = attempt.candidate or "", self._screening, {run.scenario: run for run in after}
-        pairs = [(run, results[run.scenario]) for run in before if run.scenario in results]
+        pairs: Pairs = [(run, results[run.scenario]) for run in before if run.scenario in results]
         if not pairs:
             return replace(attempt, reason=f"its batch {NOT_RUN}")
         old, new = (fmean(pair[side].score for pair in pairs) for side in (0, 1))
-        doses = screening.doses(before, arms)
-        cure, reason = screening.cure(pairs, doses), f"its batch went from {old:.0%} to {new:.0%}"
+        reason, runs = f"its batch went from {old:.0%} to {new:.0%}", 1
         attempt = replace(attempt, after=tuple(getattr(results.get(name), "score", None) for name in attempt.scenarios))
         if new <= old:
             return replace(attempt, reason=f"it cured nothing: {reason}" if self._weighs_evidence else reason)
         if broken := self._broken_pin(candidate):
-            return replace(attempt, cure=cure, reason=broken)
-        on_batch = cure
+            return replace(attempt, cure=screening.cure(pairs, arms), reason=broken)
+        if self._weighs_evidence and self._state.is_noisy(self._settings.noisy):
+            pairs, runs = screening.repeat_cures(candidate, pairs, arms)
+            reason += f", and to {fmean(run.score for _, run in pairs):.0%} when run again" * (runs > 1)
+        doses = screening.doses(pairs, arms)
+        cure = on_batch = screening.cure(pairs, arms, runs)
         if self._weighs_evidence and "carry-over" not in self._settings.without:
             cure, said = screening.carry_over(candidate, cure, doses)
             reason += said
@@ -132,15 +136,15 @@ class Acceptance:
     def _weigh(self, candidate: str, parent: str, arms: int) -> tuple[bool, str]:
         """Keep it if it is worth more than its parent, and than waiting for the same cure with the usual damage."""
         gains, without, damage, said = self._state.gains, self._settings.without, 0.0, ""
-        if "regression" not in without and gains.difference(candidate, parent).mean > 0:
+        if "regression" not in without and _may_be_as_good(gains.difference(candidate, parent)):
             splits: list[Split] = ["train"] if "validation" in without else ["train", "validation"]
             damage, said = self._screening.damage(candidate, splits, self._state.is_noisy(self._settings.noisy))
         self._selection.validate(candidate)
         gain, retry = gains.difference(candidate, parent), self._allocation.retry_chance(arms)
         said += f"; {self._gain(candidate)}"
-        if damage > 0 and 0 < gain.mean < retry * (gain.mean + damage):
+        if damage > 0 and _may_be_as_good(gain) and gain.mean < retry * (gain.mean + damage):
             return False, f"{said}, and another try may break less"
-        return gain.mean + _BENEFIT_OF_DOUBT * gain.sd > 0, said
+        return _may_be_as_good(gain), said
 
     def _broken_pin(self, candidate: str) -> str | None:
         settings = self._settings
@@ -207,3 +211,7 @@ class Acceptance:
         )
         rollouts = [self._ledger.read(results[name].slot) if name in results else None for name in brief.scenarios]
         return Verdict(candidate, accepted, attempt.reason, rollouts if candidate else [])
+
+
+def _may_be_as_good(gain: Normal) -> bool:
+    return gain.mean + _BENEFIT_OF_DOUBT * gain.sd > 0

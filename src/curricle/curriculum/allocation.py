@@ -17,19 +17,13 @@ _LEAST_PATCHES = 3  # However dear they are.
 _RUN_OFF_SHARE = 0.12  # Kept back to choose the winner.
 _SEED_SHARE = 0.025  # For the seed's first validation tasks.
 _CHECK_SHARE = 0.125  # The most that the checks after one patch may take.
-_SURVEY_POWER = (
-    0.75  # As in bandits with unlimited arms, the scenarios worth seeing first grow more slowly than the budget.
-)
+_SURVEY_POWER = 0.75  # As in bandits with unlimited arms, the survey grows more slowly than the budget.
 _SURVEY_SHARE = 0.27
 _SURVEY_BATCHES = 30  # A longer survey only finds failures that will have gone stale when their turn comes.
-_CHECKS_FOR_EACH = (
-    20  # Of the spare rollouts for each kept patch, the checks that choose between candidates come first.
-)
+_CHECKS_FOR_EACH = 20  # Spare rollouts for each kept patch that go first to ranking it. Fewer if patches are narrow.
 _HALF_SURE = 4  # With this many beyond those, a retry is as likely as not to be checked as well as the first try.
 _RETRY_FAILS = 0.55
-_ROLLOUT_WORTH = (
-    0.45  # Spent on patches, the whole budget is expected to gain this many standard deviations of a score.
-)
+_ROLLOUT_WORTH = 0.45  # What the whole budget is expected to gain if spent on patches, in standard deviations.
 _RERUNS = 0.5  # For each scenario of a batch, how often the parent must be run on it again.
 _PATCHES_USED = 0.85  # Of those that the budget allows, since checks and draws take the place of some.
 _OPEN_ENDED_PASSES = 6  # With no budget, plan as if this many passes over the items were always left.
@@ -155,7 +149,8 @@ class Allocation:
         failures = self._failure_rate * len(state.items["train"])
         by_patches = self._patches_to_come * (len(state.kept) + 1) / (state.patches + 4)
         kept = min(by_patches, failures / self._settings.batch_size)
-        return max(self.spare * (1 - 1 / self.slack) / (kept + 1) - _CHECKS_FOR_EACH, 0.0)
+        checks = _CHECKS_FOR_EACH * state.gains.correlation.reach
+        return max(self.spare * (1 - 1 / self.slack) / (kept + 1) - checks, 0.0)
 
     def retry_chance(self, arms: int) -> float:
         """That the budget brings the same cure again, checked as well, if this patch is turned down."""

@@ -26,6 +26,9 @@ _HELD_OUT_PER_SLACK = 2
 _BATCH_WEIGHT = 0.5  # Beside those, its whole batch counts as this many failures.
 _SURPRISE = 1.3  # So that a plain special case, from an optimizer whose cures mostly carry over, promises nothing.
 _REAL_CURE = 0.1  # The prior that a patch takes away just the failures that went, against their going by luck.
+_MOST_REPEATS = 2  # Of a noisy cure. What luck is left after that is the patch's own, and a repeat cannot show it.
+_REPEATS_PER_SLACK = 4
+_WORTH_REPEATING = 0.05  # The least that the repeats, if all went well, must add to the cure.
 _SOME_CURE = 0.15  # Below this, the batch has said enough.
 _IN_AIM = 0.1  # A scenario less likely than this to fail in the way aimed at is left out of the aim.
 _PASSES_PER_SPARE = 2.5  # Passes to run again for each spare rollout, since few patches get this far.
@@ -33,31 +36,51 @@ _PASSES_SEARCHED = 300  # For each candidate in the line, so that the cost does 
 _FAILURES_TO_BELIEVE = 3  # In a row, before a noisy item counts as broken.
 _USUAL_DAMAGE_WEIGHT = 6  # A patch is taken to break what others did, with the weight of this many passes.
 
+Pairs = Sequence[tuple[Run, Run]]
+"""The parent's run and the child's, for each scenario of a batch."""
+
 
 class Screening:
     def __init__(self, record: Record, rollouts: Rollouts, allocation: Allocation) -> None:
         self._record, self._state, self._history = record, record.state, record.state.history
         self._rollouts, self._allocation = rollouts, allocation
 
-    def doses(self, batch: Sequence[Run], arms: Sequence[Arm]) -> list[tuple[Arm, float]]:
-        """How much a patch was aimed at each pattern. A writer attends most to what it sees most."""
-        counts = Counter(name for run in batch for name in self._history.patterns(run)[:1])
+    def doses(self, pairs: Pairs, arms: Sequence[Arm]) -> list[tuple[Arm, float]]:
+        """How much a patch was aimed at each pattern that it moved. A writer attends most to what it sees most."""
+        history = self._history
+        moved = {name for old, new in pairs if history.is_cured(old, new) for name in history.patterns(old)[:1]}
+        counts = Counter(name for old, _ in pairs for name in history.patterns(old)[:1] if name in moved)
         return [(arm, (counts[arm.id] / max(counts.values())) ** 2) for arm in arms if arm.id in counts]
 
-    def cure(self, pairs: Sequence[tuple[Run, Run]], doses: Sequence[tuple[Arm, float]]) -> float:
+    def cure(self, pairs: Pairs, arms: Sequence[Arm], runs: int = 1) -> float:
         """The share of failures that went, beyond those that go by luck. Squared, as a rewrite mends a few anyway."""
         gone = expected = 0.0
-        lucks = []
-        for arm, dose in doses:
+        lucks, lasting = [], self._state.gains.correlation.signal_share
+        for arm, dose in self.doses(pairs, arms):
+            luck = lasting * (1 - arm.persistence) + (1 - lasting) * (1 - arm.persistence) ** runs
             for old, new in pairs:
                 if arm.id in self._history.patterns(old)[:1]:
                     is_cured = self._history.is_cured(old, new)
-                    gone += dose * (is_cured - 1 + arm.persistence)
-                    expected += dose * arm.persistence
-                    lucks += [1 - arm.persistence] * is_cured
+                    gone += dose * (is_cured - luck)
+                    expected += dose * (1 - luck)
+                    lucks += [luck] * is_cured
         by_luck = min(math.comb(len(pairs), len(lucks)) * math.prod(lucks), 1)
         is_real = _REAL_CURE / (_REAL_CURE + (1 - _REAL_CURE) * by_luck)
         return is_real * max(gone / expected, 0.0) ** 2 if expected else 0.0
+
+    def repeat_cures(self, candidate: str, pairs: Pairs, arms: Sequence[Arm]) -> tuple[Pairs, int]:
+        """Run what was cured again while it may be noise. Gives the latest pairs, and the runs that a cure lasted."""
+        history, allocation, runs = self._history, self._allocation, 1
+        with suppress(OverBudget):
+            while (
+                runs <= min(_MOST_REPEATS, _REPEATS_PER_SLACK * (allocation.slack - 1))
+                and self.cure(pairs, arms, _MOST_REPEATS + 1) - self.cure(pairs, arms, runs) >= _WORTH_REPEATING
+            ):
+                cured = [old.scenario for old, new in pairs if history.is_cured(old, new)]
+                if None in self._rollouts.run(candidate, "train", cured, "check"):
+                    break
+                pairs, runs = [(old, history.by_candidate[candidate][old.scenario]) for old, _ in pairs], runs + 1
+        return pairs, runs
 
     def carry_over(self, candidate: str, cure: float, doses: Sequence[tuple[Arm, float]]) -> tuple[float, str]:
         """The cure once it has been tried on failures that the patch was not shown, and that in words."""

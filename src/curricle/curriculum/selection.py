@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import fmean
 from typing import Protocol
 
 from curricle._errors import OverBudget
 from curricle._records import SEED, Split
+from curricle.bandit.history import Run
 from curricle.curriculum.allocation import Allocation, validation_share
 from curricle.curriculum.record import Record
 from curricle.curriculum.rollouts import Rollouts
@@ -22,7 +22,7 @@ from curricle.evaluation.validation.validator import Validator
 
 # In standard deviations of a candidate's gain over the seed.
 _OPTIMISM = 0.5  # Added when choosing a parent, since a line that may be good is worth finding out about.
-_CAUTION = 0.8  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
+_CAUTION = 0.6  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
 _VETO = 1.9  # A loss to the seed on the validation tasks alone that overrules the training scenarios.
 
 _ROUND = 4  # Rollouts between two looks at the posterior, unless more can run at once.
@@ -85,32 +85,28 @@ class ByPosterior:
         return self._best(self._contenders(), _OPTIMISM)
 
     def winner(self) -> str:
-        return self._best(
-            [name for name in self._trusted() if name == SEED or self._model.scores_favour(name)], -_CAUTION
-        )
-
-    def _trusted(self) -> list[str]:
-        contenders = self._contenders()
-        if vetoed := [name for name in contenders if self._loses_on_validation(name)]:
+        names = self._not_vetoed()
+        if len(names) < len(self._contenders()):
             # Training scenarios have misled once, so only candidates that validation has seen are trusted.
-            tasks = self._state.validation
-            contenders = [n for n in contenders if n not in vetoed and set(self._first_tasks()) <= tasks[n].keys()]
-        return list(dict.fromkeys([SEED, *contenders]))
+            first = set(self._first_tasks())
+            names = [name for name in names if first <= self._state.validation[name].keys()]
+        return self._best([name for name in names if name == SEED or self._model.scores_favour(name)], -_CAUTION)
 
     def run_off(self) -> None:
         """Settle the choice, and spend what is still left on the validation scores of the winner and the seed."""
-        tasks, items = self._state.items["validation"], sum(map(len, self._state.items.values()))
-        validates = "validation" not in self._settings.without
+        tasks, items = self._validating_tasks(), sum(map(len, self._state.items.values()))
         with suppress(OverBudget):
-            self._score_winner_on(self._first_tasks() if validates else [])
+            self._score_winner_on(self._first_tasks() if tasks else [])
             self._check(_RUN_OFF_WORTH * math.sqrt(self._model.variance), _RUN_OFF_PASSES * items, None)
-            self._test_leader(list(tasks) if validates else [])
-            self._score_winner_on(list(tasks) if validates else [])
-            self._score_on(SEED, list(tasks) if validates else [], "run-off")
+            is_left_over = self._is_noisy() and not math.isinf(self._allocation.budget.left)
+            for times in range(1, 1 + (_REPEATS if is_left_over else 1)):
+                self._test_leader(tasks, times)
+                self._score_winner_on(tasks, times)
+                self._score_on(SEED, tasks, "run-off", times)
 
     def prepare_to_stop(self) -> None:
         with suppress(OverBudget):
-            self._test_leader(list(self._state.items["validation"]) * ("validation" not in self._settings.without))
+            self._test_leader(self._validating_tasks())
 
     def score_fully(self, candidate: str) -> None:
         self._score_on(candidate, list(self._state.items["validation"]), "confirmation")
@@ -122,7 +118,7 @@ class ByPosterior:
         # Scores that have all been the same so far may yet differ.
         variance = self._model.variance or 1 / (len(self._model.items) + 2)
         noise = self._model.correlation.noise * self._is_noisy() * sum(1 / len(repeats) for repeats in runs)
-        total = sum(fmean(run.score for run in repeats) for repeats in runs) + unrun * min(max(level.mean, 0), 1)
+        total = sum(map(_mean_score, runs)) + unrun * min(max(level.mean, 0), 1)
         return _score(Normal(total / tasks, math.sqrt((unrun * level.sd) ** 2 + (unrun + noise) * variance) / tasks), 0)
 
     def gain(self, candidate: str) -> Score:
@@ -131,8 +127,14 @@ class ByPosterior:
     def horvitz_thompson(self, candidate: str) -> None:
         """Checks are chosen by what they would tell, so they are no probability sample."""
 
+    def _validating_tasks(self) -> list[str]:
+        return [] if "validation" in self._settings.without else list(self._state.items["validation"])
+
     def _contenders(self) -> list[str]:
         return [name for name in self._model.slots if name in self._state.kept]
+
+    def _not_vetoed(self) -> list[str]:
+        return [name for name in self._contenders() if not self._loses_on_validation(name)]
 
     def _best(self, names: Sequence[str], sds: float) -> str:
         gains = {name: self._model.difference(name) for name in names}
@@ -162,30 +164,32 @@ class ByPosterior:
     def _first_tasks(self) -> list[str]:
         return list(self._state.validation[SEED])[: max(self._allocation.seed_tasks, len(self._settings.pinned_tasks))]
 
-    def _test_leader(self, tasks: Sequence[str]) -> None:
+    def _test_leader(self, tasks: Sequence[str], times: int = 1) -> None:
         """Cures can put a candidate so far ahead that no check seems needed, and yet it cannot win without scores."""
-        scored = self._state.validation
-        while (leader := self._best(self._trusted(), -_CAUTION)) != self.winner():
-            lacking = self._state.usable("validation", (task for task in tasks if task not in scored[leader]))
-            some = sorted(lacking, key=lambda task: task not in scored[SEED])[:_ROUND]
-            if not self._score_on(leader, some, "run-off"):
+        in_order = list(dict.fromkeys([*self._state.validation[SEED], *tasks])) if tasks else []
+        while (leader := self._best(self._not_vetoed(), -_CAUTION)) != self.winner():
+            some = self._lacking(leader, in_order, times)[:_ROUND]
+            if not self._score_on(leader, some, "run-off", times):
                 return
-            self._score_on(SEED, some, "run-off")
+            self._score_on(SEED, some, "run-off", times)
 
-    def _score_winner_on(self, tasks: Sequence[str]) -> None:
-        while self._score_on(self.winner(), tasks, "run-off"):
+    def _score_winner_on(self, tasks: Sequence[str], times: int = 1) -> None:
+        while self._score_on(self.winner(), tasks, "run-off", times):
             pass
 
-    def _score_on(self, candidate: str, tasks: Sequence[str], purpose: str) -> bool:
+    def _score_on(self, candidate: str, tasks: Sequence[str], purpose: str, times: int = 1) -> bool:
         """On as many of those that it lacks as the budget allows. False if there were none."""
-        done = self._state.validation[candidate]
-        lacking = self._state.usable("validation", (task for task in tasks if task not in done))
+        lacking = self._lacking(candidate, tasks, times)
         return bool(self._rollouts.run(candidate, "validation", lacking[: self._allocation.budget.room(0)], purpose))
+
+    def _lacking(self, candidate: str, tasks: Sequence[str], times: int) -> list[str]:
+        done = self._state.validation[candidate]
+        return self._state.usable("validation", (task for task in tasks if len(done.get(task, ())) < times))
 
     def _loses_on_validation(self, candidate: str) -> bool:
         """By a sign-flip test on the tasks that both have run."""
         own, seeds = self._state.validation[candidate], self._state.validation[SEED]
-        changes = [own[task][0].score - seeds[task][0].score for task in own if task in seeds]
+        changes = [_mean_score(own[task]) - _mean_score(seeds[task]) for task in own if task in seeds]
         return sum(changes) < -_VETO * math.sqrt(sum(change**2 for change in changes))
 
 
@@ -261,6 +265,10 @@ class ByPreset:
         # Retries can eat into what was set aside. The Validator takes the tasks that no longer fit as outages.
         scores = self._rollouts.run(candidate, "validation", tasks[: self._budget.room(0)], self._purpose)
         return [*scores, *[None] * (len(tasks) - len(scores))]
+
+
+def _mean_score(runs: Sequence[Run]) -> float:
+    return sum(run.score for run in runs) / len(runs)
 
 
 def _score(normal: Normal, floor: float) -> Score:

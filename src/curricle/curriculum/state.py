@@ -70,7 +70,7 @@ class State:
 
     @property
     def to_draw(self) -> int:
-        return len(self.unseen) + len(self.queue.keys() - self.unseen.keys())
+        return len(self.unseen) + sum(name not in self.unseen for name in self.queue)
 
     @property
     def damage_rate(self) -> float:

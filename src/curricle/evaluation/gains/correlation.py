@@ -10,9 +10,10 @@ _LASTING = 0.5  # Of the variance that is not noise, the share that is the item'
 _LEAST_NOISE = 0.01  # Keeps the kernel invertible when repeats agree exactly.
 _NOISES = np.array([0.0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8, 0.95])
 _CHURNS = np.array([0.01, 0.025, 0.05, 0.1, 0.18, 0.3, 0.5, 0.8])
+_USUAL_CHURN = 0.12  # A rewrite that flips about three scores in a hundred.
 # Exact repeats are common, so no noise weighs about as much as all other levels together, and scores that are
 # nearly all noise are rare. Churn is log-normal.
-_LOG_PRIOR = (1.5 * (_NOISES == 0) - 1.0 * (_NOISES > 0.6))[:, None] - 0.5 * (np.log(_CHURNS / 0.12) / 0.8) ** 2
+_LOG_PRIOR = (1.5 * (_NOISES == 0) - 1.0 * (_NOISES > 0.6))[:, None] - 0.5 * (np.log(_CHURNS / _USUAL_CHURN) / 0.8) ** 2
 _FURTHEST = 32  # Candidates further apart count as this far.
 _REFIT_GROWTH = 1.05  # Fit again once the pairs have grown by this factor.
 
@@ -59,6 +60,11 @@ class Correlation:
     @property
     def churn(self) -> float:
         return self._kernel[0] - self._kernel[1]
+
+    @property
+    def reach(self) -> float:
+        """1 for patches that change as many scores as usual, or more. Less for narrower ones."""
+        return min(self.churn / ((1 - _LASTING) * _USUAL_CHURN), 1.0)
 
     @property
     def signal_share(self) -> float:

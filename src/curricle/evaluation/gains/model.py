@@ -121,7 +121,7 @@ class GainModel:
             self._retired[weakest] = self.difference(weakest)
             self._free.append(self.slots.pop(weakest))
         edit, generation = self._lineage.edits[candidate], self._lineage.depth(parent)
-        loadings, means, spreads = prior.of_patch(edit, generation, self.correlation.churn, self._size)
+        loadings, means, spreads = prior.of_patch(edit, generation, self.correlation, self._size)
         offsets = np.outer(means * math.sqrt(self.variance), [1, 0])
         offsets[0] += self._add_level(loadings[0], parent, 1.0)
         self.slots[candidate], self._items_at_entry[candidate] = self._free.pop(), len(self.items)

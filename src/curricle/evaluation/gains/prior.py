@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from curricle._lineage import Edit
+from curricle.evaluation.gains.correlation import Correlation
 from curricle.evaluation.validation.sampling import Floats
 
 # The prior mean of a patch. The run moves each of these by the shared effects below.
@@ -40,7 +41,7 @@ _MULTIPLES = np.array(list(product((0.4, 1.2, 3.5), (0.4, 1.6))))
 WEIGHTS = _MULTIPLES[:, 0] ** -0.7  # Most patches are small.
 
 
-def of_patch(edit: Edit, generation: int, churn: float, size: int) -> tuple[Floats, Floats, Floats]:
+def of_patch(edit: Edit, generation: int, correlation: Correlation, size: int) -> tuple[Floats, Floats, Floats]:
     """For the change in level and for the lift: their loadings on the shared effects, means and spreads."""
     loadings, spreads = np.zeros((2, size)), np.zeros((len(_MULTIPLES), 2, 2))
     if (cure := edit.cure) is None:
@@ -48,10 +49,11 @@ def of_patch(edit: Edit, generation: int, churn: float, size: int) -> tuple[Floa
         return loadings, np.zeros(2), spreads
     lift, promise = np.array([edit.share, 1.0]), edit.promise
     loadings[0, [_ANY_PATCH, _CURE, _EARLY_CURE]] = 1.0, promise, math.sqrt(promise) * _EARLY_DECAY**generation
+    loadings *= correlation.reach  # Narrow patches share little, so one unlucky check cannot condemn them all.
     loadings[:, _CURE_LIFT] = cure * lift
     means = _LIFT * cure * lift + [_BONUS * promise - _HARM * (1 - promise) ** 2, 0.0]
     lift_sds = _LIFT_SD * (_UNCURED_LIFT + (1 - _UNCURED_LIFT) * cure) * _MULTIPLES[:, 1]
     spreads += lift_sds[:, None, None] ** 2 * np.outer(lift, lift)
-    side_effect_sd = max(_SIDE_EFFECT_SD * churn, _LEAST_SIDE_EFFECT_SD)
+    side_effect_sd = max(_SIDE_EFFECT_SD * correlation.churn, _LEAST_SIDE_EFFECT_SD)
     spreads[:, 0, 0] += (side_effect_sd * _MULTIPLES[:, 0]) ** 2
     return loadings, means, spreads
