@@ -39,7 +39,8 @@ def evaluate(harness, tasks):
 
 def search(tasks, rollouts, folder):
     """The CPU seconds of a whole run, and the rollouts that it used. Few tries cure, so the work does not run out."""
-    start, settings = time.process_time(), curricle.Settings(embedder="text", without=["retirement"])
+    prices = {"usd_per_rollout": 1, "usd_per_patch": 2}  # Dearer patches would run out before the rollouts do.
+    start, settings = time.process_time(), curricle.Settings(embedder="text", without=["retirement"], **prices)
     arguments = {"max_rollouts": rollouts, "run_dir": folder, "settings": settings}
     with curricle.Curriculum({"rules": ""}, tasks[65:], tasks[:65], evaluate, **arguments) as run:
         while brief := run.ask():

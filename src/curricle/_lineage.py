@@ -35,6 +35,7 @@ class Lineage:
         """For each candidate, the patches that lead to it."""
         self._tree = nx.DiGraph()
         self._tree.add_node(SEED)
+        self._lines: dict[str, list[str]] = {}
         self._shown: defaultdict[str, int] = defaultdict(int)
         self._aimed: defaultdict[str, int] = defaultdict(int)
 
@@ -60,7 +61,9 @@ class Lineage:
 
     def line(self, candidate: str) -> list[str]:
         """From the seed to the candidate."""
-        return list(nx.dfs_postorder_nodes(self._tree.reverse(copy=False), candidate))
+        if candidate not in self._lines:
+            self._lines[candidate] = list(nx.dfs_postorder_nodes(self._tree.reverse(copy=False), candidate))
+        return list(self._lines[candidate])
 
     def depth(self, candidate: str) -> int:
         return self.patches[candidate].bit_count() - 1

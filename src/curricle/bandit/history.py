@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _COUSIN = 0.3  # The weight of a run on another branch, whose patches the parent
 _OUTDATED = 0.1  # The weight of a run from before a patch that was aimed at its scenario.
 _OWN_BATCH = 0.001  # The weight of a run by a patch that was shown the scenario, and that the parent lacks.
 _CARRIES_OVER = 0.8  # The chance that a pattern which was cured outright is gone from a scenario not run since.
+_STILL_FAILING = 0.25
 _RISE = 1e-9
 
 
@@ -35,6 +37,8 @@ class Failures:
 
     chances: dict[str, float]
     """For each scenario that has shown it, the chance that the parent fails it in that way."""
+    failing: tuple[str, ...]
+    """Those whose chance makes them worth a rollout to find out."""
     runs: list[int]
     """Its latest failures, as places in `History.runs`."""
     repeats: int
@@ -43,6 +47,14 @@ class Failures:
     created: int
     relapsed: bool
     """The parent's line last failed a scenario in this way, and an earlier candidate of that line passed it."""
+
+
+class _Members(NamedTuple):
+    """A pattern's failures, as places in `History.runs`, and the index in `scenarios` of each."""
+
+    runs: NDArray[Any]
+    scenario_of_run: NDArray[Any]
+    scenarios: list[str]
 
 
 class History:
@@ -56,7 +68,13 @@ class History:
         """The latest run of each scenario."""
         self.regrouped: set[str] = set()
         """The slots whose patterns have changed, until a reader clears it."""
+        self.executed = 0
+        """The pairs of candidate and scenario that have been run."""
         self._lineage = lineage
+        self._tagged: defaultdict[str, set[int]] = defaultdict(set)
+        self._members: dict[str, _Members] = {}
+        self._members_under = pass_mark
+        self._scenario_names: list[str] = []
         self._places: dict[str, int] = {}
         self._patterns: dict[str, Sequence[str]] = {}
         self._numbers: dict[str, dict[str, int]] = {"scenario": {}, "candidate": {}, "pattern": {}}
@@ -70,8 +88,10 @@ class History:
         if earlier and not lineage.between(earlier[-1].candidate, run.candidate) & lineage.aimed_at(run.scenario):
             self._repeats.extend((self._places[earlier[-1].slot], len(self.runs)))
         self._places[run.slot] = len(self.runs)
+        self._scenario_names += [run.scenario] * (not earlier)
         self.runs.append(run)
         earlier.append(run)
+        self.executed += run.scenario not in self.by_candidate[run.candidate]
         self.by_candidate[run.candidate][run.scenario] = run
         self._scenarios.append(self._number("scenario", run.scenario))
         self._candidates.append(self._number("candidate", run.candidate))
@@ -83,6 +103,12 @@ class History:
         if (place := self._places.get(slot)) is not None:
             if slot in self._patterns:
                 self.regrouped.add(slot)
+            for pattern in self._patterns.get(slot, ()):
+                self._tagged[pattern].discard(place)
+                self._members.pop(pattern, None)
+            for pattern in patterns[:_PATTERNS_PER_RUN]:
+                self._tagged[pattern].add(place)
+                self._members.pop(pattern, None)
             self._patterns[slot] = patterns
             numbers = [*(self._number("pattern", pattern) for pattern in patterns), *[-1] * _PATTERNS_PER_RUN]
             start = place * _PATTERNS_PER_RUN
@@ -114,24 +140,37 @@ class History:
         if not self.runs:
             return {}
         scenarios, scores = np.array(self._scenarios), np.array(self._scores)
-        tags = np.where((scores < self.pass_mark)[:, None], np.array(self._tags).reshape(len(scores), -1), -1)
         distance, depth, is_cousin = self._relations(parent)
         chances = self._chances(parent, scenarios, depth, is_cousin, noise_in_patches + distance)
         relapses = self._relapses(scenarios, scores < self.pass_mark, depth, is_cousin)
-        repeats, came_back = self._persistence(tags, scores)
-        places = np.nonzero(tags >= 0)[0]
-        order = np.argsort(tags[tags >= 0], kind="stable")
-        numbers, starts = np.unique(tags[tags >= 0][order], return_index=True)
-        names, patterns = np.array(list(self._numbers["scenario"]), dtype=object), list(self._numbers["pattern"])
+        repeats, came_back = self._persistence(scores)
         found = {}
-        for number, runs in zip(numbers, np.split(places[order], starts[1:]), strict=False):
-            members, member_of_run = np.unique(scenarios[runs], return_inverse=True)
-            by_scenario = dict(zip(names[members], np.bincount(member_of_run, chances[runs]).tolist(), strict=True))
-            counts = int(repeats[number]), int(came_back[number])
-            found[patterns[number]] = Failures(
-                by_scenario, runs[-latest:].tolist(), *counts, self.runs[runs[0]].step, bool(relapses[runs].any())
-            )
+        for pattern, number in self._numbers["pattern"].items():
+            runs, scenario_of_run, names = self._members_of(pattern, scenarios, scores)
+            if names:
+                by_scenario = np.bincount(scenario_of_run, chances[runs])
+                found[pattern] = Failures(
+                    chances=dict(zip(names, by_scenario.tolist(), strict=True)),
+                    failing=tuple(compress(names, (by_scenario > _STILL_FAILING).tolist())),
+                    runs=runs[-latest:].tolist(),
+                    repeats=int(repeats[number]),
+                    came_back=int(came_back[number]),
+                    created=self.runs[runs[0]].step,
+                    relapsed=bool(relapses[runs].any()),
+                )
         return found
+
+    def _members_of(self, pattern: str, scenarios: NDArray[Any], scores: NDArray[Any]) -> _Members:
+        """Kept until the pattern or the pass mark changes, since a step touches few patterns."""
+        if self._members_under != self.pass_mark:
+            self._members, self._members_under = {}, self.pass_mark
+        if pattern not in self._members:
+            runs = np.sort(np.fromiter(self._tagged[pattern], dtype=int))
+            runs = runs[scores[runs] < self.pass_mark]
+            numbers, scenario_of_run = np.unique(scenarios[runs], return_inverse=True)
+            names = list(map(self._scenario_names.__getitem__, numbers.tolist()))
+            self._members[pattern] = _Members(runs, scenario_of_run, names)
+        return self._members[pattern]
 
     def _relations(self, parent: str) -> NDArray[Any]:
         """For each run: its candidate's distance, the depth that it shares, and whether it is on another branch."""
@@ -182,11 +221,13 @@ class History:
             self._aims[candidate] = np.array(list(known), dtype=int), (edit.cure or 0.0) * np.array([*known.values()])
         return self._aims[candidate]
 
-    def _persistence(self, tags: NDArray[Any], scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _persistence(self, scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """By pattern, the failures that were run again with nothing aimed at them, and those that came back."""
         before, after = np.array(self._repeats, dtype=int).reshape(-1, 2).T
-        main, count = tags[before, 0], len(self._numbers["pattern"])
-        again = (tags[after] == main[:, None]).any(axis=1) & (scores[after] <= scores[before] + _RISE)
+        tags, count = np.array(self._tags).reshape(len(scores), -1), len(self._numbers["pattern"])
+        main = np.where(scores[before] < self.pass_mark, tags[before, 0], -1)
+        is_no_better = (scores[after] < self.pass_mark) & (scores[after] <= scores[before] + _RISE)
+        again = (tags[after] == main[:, None]).any(axis=1) & is_no_better
         return np.bincount(main[main >= 0], minlength=count), np.bincount(main[(main >= 0) & again], minlength=count)
 
     def _number(self, kind: str, name: str) -> int:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from typing import NamedTuple, Protocol
 
 from curricle._lineage import Lineage
 from curricle._records import Rating
 from curricle.bandit.arms import Arm, Attempt, Status
 from curricle.bandit.history import Failures, History
 
-_STILL_FAILING = 0.25  # With this chance of failing, a scenario is worth a rollout to find out.
 _ALREADY_SHOWN = 0.3  # A failure that outlasted a kept patch which was shown it counts this much of a fresh one.
 _USUAL_PERSISTENCE = 0.85  # Before any repeat, most failures are taken to come back.
 _PRIOR_REPEATS = 2.5  # How many repeats that belief, and then the run's own rate, stands for.
@@ -31,11 +30,23 @@ class Named(Protocol):
     manual_rating: Rating | None
 
 
+class _Tries(NamedTuple):
+    """How a pattern has answered the latest patches. The counts are since one was last kept."""
+
+    attempts: tuple[Attempt, ...]
+    resisted: float
+    resistance: int
+    unanswered: int
+    declined: int
+    has_untried: bool
+
+
 class ArmStatistics:
     """Failures are regrouped as the registry learns, so an attempt belongs to whatever pattern its targets have now."""
 
     def __init__(self, history: History, lineage: Lineage) -> None:
         self.attempts: list[Attempt] = []
+        self.accepted: list[Attempt] = []
         self.times_shown: Counter[str] = Counter()
         self.exhausted: defaultdict[str, set[str]] = defaultdict(set)
         """By parent, the scenarios for which the optimizer could only repeat itself."""
@@ -48,11 +59,13 @@ class ArmStatistics:
         self._aims: list[tuple[str | None, Sequence[str]]] = []
         self._targets: set[str] = set()
         self._by_arm: defaultdict[str, list[Attempt]] = defaultdict(list)
+        self._tries: dict[str, tuple[int, _Tries]] = {}
         self._grouped, self._grouped_under = 0, history.pass_mark
 
     def add(self, attempt: Attempt, arm: str | None, targets: Sequence[str]) -> None:
         """`targets` are the slots of the failures that it was aimed at."""
         self.attempts.append(attempt)
+        self.accepted += [attempt] * (attempt.outcome == "accepted")
         self._aims.append((arm, targets))
         self._targets.update(targets)
         if attempt.outcome in ("accepted", "rejected", "no_patch"):
@@ -68,7 +81,7 @@ class ArmStatistics:
         self,
         parent: str,
         patterns: Iterable[Named],
-        usable: Container[str],
+        usable: Set[str],
         status: Callable[..., Status],
         *,
         noise_in_patches: float = 1.0,
@@ -77,22 +90,20 @@ class ArmStatistics:
         """Every pattern that is not muted and has a usable scenario. A person's tag stands for a failure until then."""
         found = self._history.failures(parent, noise_in_patches, EXAMPLES)
         repeats, came_back = (sum(getattr(one, name) for one in found.values()) for name in ("repeats", "came_back"))
-        usual, attempts, arms = _shrunk(came_back, repeats, _USUAL_PERSISTENCE), self._attempts_by_arm(), []
-        seen = self._lineage.seen_by(parent)
+        usual, seen, arms = _shrunk(came_back, repeats, _USUAL_PERSISTENCE), self._lineage.seen_by(parent), []
+        self._group_attempts()
         for pattern in patterns:
-            failures = found.get(pattern.id) or Failures({}, [], 0, 0, 0, False)
-            by_hand = {name: float(name not in self._history.by_scenario) for name in tagged.get(pattern.id, ())}
-            chances = {name: chance for name, chance in (by_hand | failures.chances).items() if name in usable}
+            failures = found.get(pattern.id) or Failures({}, (), [], 0, 0, 0, False)
+            chances, failing = failures.chances, failures.failing
+            if pattern.id in tagged or not chances.keys() <= usable:
+                by_hand = {name: float(name not in self._history.by_scenario) for name in tagged.get(pattern.id, ())}
+                chances = {name: chance for name, chance in (by_hand | chances).items() if name in usable}
+                still = set(failing)
+                failing = tuple(name for name in chances if name in still or by_hand.get(name))
             if pattern.muted or not chances:
                 continue
-            failing = tuple(name for name, chance in chances.items() if chance > _STILL_FAILING)
-            tries = [
-                one for one in attempts[pattern.id][-_REMEMBERED:] if one.step >= self.fresh_starts.get(pattern.id, 0)
-            ]
-            since_kept = _since_last_kept(tries)
-            allowed = min(_LEAST_TRIES + len(failing) / 2, _REMEMBERED / 3)
-            has_untried = bool(since_kept) and bool(since_kept[-1].untried)
-            is_stuck = sum(map(_resistance, since_kept)) >= allowed and not has_untried
+            tries, allowed = self._tries_of(pattern.id), min(_LEAST_TRIES + len(failing) / 2, _REMEMBERED / 3)
+            is_stuck = tries.resistance >= allowed and not tries.has_untried
             arms.append(
                 Arm(
                     id=pattern.id,
@@ -102,7 +113,7 @@ class ArmStatistics:
                     failing=failing,
                     status=status(failing=bool(failing), relapsed=failures.relapsed, resisted=is_stuck),
                     created=failures.created,
-                    attempts=tuple(attempts[pattern.id]),
+                    attempts=tries.attempts,
                     observations=tuple(self.observations.get(pattern.id, ())),
                     manual_rating=pattern.manual_rating,
                     rating=self.ratings.get(pattern.id),
@@ -111,9 +122,9 @@ class ArmStatistics:
                     share=self.share(self._unmended(seen, chances)),
                     persistence=_shrunk(failures.came_back, failures.repeats, usual),
                     repeats=failures.repeats,
-                    resisted=_resisted(tries),
-                    declined=sum(one.outcome == "no_patch" and not one.untried for one in since_kept),
-                    is_declined=sum(not _resistance(one) for one in since_kept) >= allowed and not has_untried,
+                    resisted=tries.resisted,
+                    declined=tries.declined,
+                    is_declined=tries.unanswered >= allowed and not tries.has_untried,
                 )
             )
         return arms
@@ -125,18 +136,35 @@ class ArmStatistics:
     def _unmended(self, seen: Sequence[str], chances: Mapping[str, float]) -> float:
         return sum(chances.values()) - (1 - _ALREADY_SHOWN) * sum(chances.get(name, 0.0) for name in seen)
 
-    def _attempts_by_arm(self) -> defaultdict[str, list[Attempt]]:
+    def _tries_of(self, arm: str) -> _Tries:
+        start = self.fresh_starts.get(arm, 0)
+        if arm not in self._tries or self._tries[arm][0] != start:
+            latest = [one for one in self._by_arm[arm][-_REMEMBERED:] if one.step >= start]
+            since_kept = _since_last_kept(latest)
+            tries = _Tries(
+                attempts=tuple(self._by_arm[arm]),
+                resisted=_resisted(latest),
+                resistance=sum(map(_resistance, since_kept)),
+                unanswered=sum(not _resistance(one) for one in since_kept),
+                declined=sum(one.outcome == "no_patch" and not one.untried for one in since_kept),
+                has_untried=bool(since_kept and since_kept[-1].untried),
+            )
+            self._tries[arm] = start, tries
+        return self._tries[arm][1]
+
+    def _group_attempts(self) -> None:
         history = self._history
         if history.pass_mark != self._grouped_under or not history.regrouped.isdisjoint(self._targets):
             self._by_arm, self._grouped, self._grouped_under = defaultdict(list), 0, history.pass_mark
+            self._tries.clear()
         history.regrouped.clear()
         for attempt, (arm, targets) in zip(self.attempts[self._grouped :], self._aims[self._grouped :], strict=True):
             runs = filter(None, map(history.run, targets))
             shown = [patterns for run in runs if (patterns := history.patterns(run))]
             for name in {arm if arm and arm in patterns else patterns[0] for patterns in shown} or {arm or ""}:
                 self._by_arm[name].append(attempt)
+                self._tries.pop(name, None)
         self._grouped = len(self.attempts)
-        return self._by_arm
 
 
 def _shrunk(came_back: int, repeats: int, usual: float) -> float:

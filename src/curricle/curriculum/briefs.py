@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from heapq import nlargest
+from itertools import chain, islice
+from operator import attrgetter
 
 from curricle._items import as_text
 from curricle._models.tokens import clip, count_tokens
@@ -59,7 +62,8 @@ class Briefs:
         batch, examples = (
             [run for run in map(self._history.run, slots) if run] for slots in (fact.slots, fact.examples)
         )
-        attempts = [one for one in arm.attempts if one.outcome in ("rejected", "no_patch")] if arm else []
+        failed = (one for one in reversed(arm.attempts if arm else ()) if one.outcome in ("rejected", "no_patch"))
+        attempts = list(islice(failed, _PATCHES_SHOWN))[::-1]
         heading = arm and f"Recurring weakness, seen in {counted(len(arm.scenarios), 'scenario')}: {arm.label}"
         line = self._state.lineage.line(fact.parent)[1:]
         return Brief(
@@ -71,14 +75,14 @@ class Briefs:
             reason=fact.reason,
             pattern_id=arm.id if arm else fact.arm,
             pattern=f"{heading}\n{arm.description}".strip() if arm else "",
-            failed_attempts=[f"turned down because {a.reason}.\n{a.diff}".strip() for a in attempts[-_PATCHES_SHOWN:]],
+            failed_attempts=[f"turned down because {a.reason}.\n{a.diff}".strip() for a in attempts],
             index=fact.index,
             labels=[self._triage.label(run) for run in batch],
             examples=[
                 Example(self._scenarios[r.scenario], self._read(r.slot), self._triage.label(r)) for r in examples
             ],
             kept_patches=list(filter(None, map(self._effects, line[-_PATCHES_SHOWN:]))) if arm else (),
-            tried_components=[name for one in arm.attempts for name in one.components] if arm else (),
+            tried_components=list(chain(*map(attrgetter("components"), arm.attempts))) if arm else (),
         )
 
     def _similar_passes(self, batch: Sequence[Run]) -> list[Run]:
@@ -97,9 +101,7 @@ class Briefs:
             words = self._words(run)
             return len(words & wanted) / (len(words) + 1) * (1 + lineage.has_seen(parent, run.scenario))
 
-        return sorted((run for run in passes.values() if not history.failed(run)), key=similarity, reverse=True)[
-            :_PASSES
-        ]
+        return nlargest(_PASSES, (run for run in passes.values() if not history.failed(run)), key=similarity)
 
     def _words(self, run: Run) -> set[str]:
         return set(re.findall(r"\w+", self._scenarios[run.scenario].input[:1000].lower()))
@@ -107,8 +109,10 @@ class Briefs:
     def _effects(self, candidate: str) -> str:
         """What a kept patch mended and broke, on the scenarios that its parent has run too."""
         history = self._history
-        before = history.by_candidate[self._state.lineage.parent(candidate) or ""]
-        pairs = [(before[name], run) for name, run in history.by_candidate[candidate].items() if name in before]
+        before, after = (
+            history.by_candidate[name or ""] for name in (self._state.lineage.parent(candidate), candidate)
+        )
+        pairs = [(before[name], after[name]) for name in filter(before.__contains__, after)]
         mended = [old for old, new in pairs if history.failed(old) and not history.failed(new)]
         broken = [new for old, new in pairs if history.failed(new) and not history.failed(old)]
         parts = []

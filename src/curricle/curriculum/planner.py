@@ -41,17 +41,17 @@ class Planner(ABC):
 
     def _situation(self, parent: str, arms: Sequence[Arm]) -> Situation:
         state, left = self._state, self._allocation.budget.left
-        line, attempts = set(state.lineage.line(parent)), state.statistics.attempts
+        line = set(state.lineage.line(parent))
         return Situation(
             step=state.step,
             arms=[self._triage.described(arm) for arm in arms] if self._policies.read_feedback else arms,
             unseen=state.to_draw,
             seen=len(state.history.by_scenario),
-            executed=sum(map(len, state.history.by_candidate.values())),
+            executed=state.history.executed,
             epoch=state.epoch,
             rollouts_left=None if isinf(left) else int(left),
-            lineage=[attempt for attempt in attempts if attempt.outcome == "accepted" and attempt.candidate in line],
-            history=attempts,
+            lineage=[attempt for attempt in state.statistics.accepted if attempt.candidate in line],
+            history=state.statistics.attempts,
             harm_rate=state.statistics.harm_rate,
         )
 

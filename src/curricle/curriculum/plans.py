@@ -28,8 +28,8 @@ class Plans:
             failures = sum(map(history.failed, fresh))
             self._record.tell("batch", purpose=plan.action, scenarios=scenarios, scores=scores, failures=failures)
         recorded = history.by_candidate[plan.parent]
-        current = {run.scenario for run in fresh} | (recorded.keys() - {*plan.to_run} if plan.arm else set())
-        return [recorded[name] for name in plan.scenarios if name in current]
+        current = {run.scenario for run in fresh} | ({*plan.scenarios} - {*plan.to_run} if plan.arm else set())
+        return [recorded[name] for name in plan.scenarios if name in current and name in recorded]
 
     def ask_for_patch(self, plan: facts.Planned, batch: Sequence[Run]) -> None:
         arm = self._triage.arm(plan.parent, plan.arm) if self._adds_examples else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -82,7 +82,8 @@ class Triage:
         state = self._state
         down = {item for split, item in state.outages if split == "train" and not state.is_usable((split, item))}
         if (key := (parent, state.version, self.book.registry.last_edit, down)) != self._arms[0]:
-            self._arms = key, self._weigh(parent, state.items["train"].keys() - down if down else state.items["train"])
+            scenarios = state.items["train"].keys()
+            self._arms = key, self._weigh(parent, scenarios - down if down else scenarios)
         return self._arms[1]
 
     def arm(self, parent: str, name: str | None) -> Arm | None:
@@ -90,7 +91,7 @@ class Triage:
         known = name in self.book.registry.patterns and self.book.resolve(name or "")
         return next((arm for arm in self.arms(parent) if arm.id == known), None) if known else None
 
-    def _weigh(self, parent: str, usable: Container[str]) -> list[Arm]:
+    def _weigh(self, parent: str, usable: Set[str]) -> list[Arm]:
         tagged, correlation = defaultdict(list), self._state.gains.correlation
         for failure, scenario in sorted(self._tagged_by_hand.items()):
             for pattern in self.book.patterns_of(failure):
