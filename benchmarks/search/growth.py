@@ -61,7 +61,7 @@ def main():
     for budget in args.rollouts:
         with tempfile.TemporaryDirectory() as folder:
             (whole, used), (resuming, _) = search(tasks, budget, folder), search(tasks, budget, folder)
-        seconds.append(whole)
+        seconds.append(whole * budget / used)  # As if all of the budget had been used.
         print(f"budget {budget:,}: {used:,} rollouts in {whole:.1f} s; opened again in {resuming:.1f} s", flush=True)
     growth, megabytes = seconds[1] / seconds[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(

@@ -49,12 +49,22 @@ class Failures:
     """The parent's line last failed a scenario in this way, and an earlier candidate of that line passed it."""
 
 
-class _Members(NamedTuple):
-    """A pattern's failures, as places in `History.runs`, and the index in `scenarios` of each."""
+class _Members:
+    """A pattern's failures, as places in `History.runs`, and their scenarios."""
 
-    runs: NDArray[Any]
-    scenario_of_run: NDArray[Any]
-    scenarios: list[str]
+    def __init__(self, runs: NDArray[Any], scenarios: NDArray[Any], names: Sequence[str]) -> None:
+        self.runs = runs
+        numbers, self._scenario_of_run = np.unique(scenarios[runs], return_inverse=True)
+        self._names = list(map(names.__getitem__, numbers.tolist()))
+        self._weighed: NDArray[Any] | None = None
+
+    def weigh(self, chances: NDArray[Any]) -> tuple[dict[str, float], tuple[str, ...]]:
+        """Each scenario's chance, from those of all runs, and the scenarios that may still fail."""
+        summed = np.bincount(self._scenario_of_run, chances[self.runs])
+        if self._weighed is None or not np.array_equal(summed, self._weighed):
+            self._weighed, self._chances = summed, dict(zip(self._names, summed.tolist(), strict=True))
+            self._failing = tuple(compress(self._names, (summed > _STILL_FAILING).tolist()))
+        return self._chances, self._failing
 
 
 class History:
@@ -146,12 +156,10 @@ class History:
         repeats, came_back = self._persistence(scores)
         found = {}
         for pattern, number in self._numbers["pattern"].items():
-            runs, scenario_of_run, names = self._members_of(pattern, scenarios, scores)
-            if names:
-                by_scenario = np.bincount(scenario_of_run, chances[runs])
+            members = self._members_of(pattern, scenarios, scores)
+            if len(runs := members.runs):
                 found[pattern] = Failures(
-                    chances=dict(zip(names, by_scenario.tolist(), strict=True)),
-                    failing=tuple(compress(names, (by_scenario > _STILL_FAILING).tolist())),
+                    *members.weigh(chances),
                     runs=runs[-latest:].tolist(),
                     repeats=int(repeats[number]),
                     came_back=int(came_back[number]),
@@ -166,10 +174,7 @@ class History:
             self._members, self._members_under = {}, self.pass_mark
         if pattern not in self._members:
             runs = np.sort(np.fromiter(self._tagged[pattern], dtype=int))
-            runs = runs[scores[runs] < self.pass_mark]
-            numbers, scenario_of_run = np.unique(scenarios[runs], return_inverse=True)
-            names = list(map(self._scenario_names.__getitem__, numbers.tolist()))
-            self._members[pattern] = _Members(runs, scenario_of_run, names)
+            self._members[pattern] = _Members(runs[scores[runs] < self.pass_mark], scenarios, self._scenario_names)
         return self._members[pattern]
 
     def _relations(self, parent: str) -> NDArray[Any]:

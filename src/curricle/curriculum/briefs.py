@@ -112,7 +112,8 @@ class Briefs:
         before, after = (
             history.by_candidate[name or ""] for name in (self._state.lineage.parent(candidate), candidate)
         )
-        pairs = [(before[name], after[name]) for name in filter(before.__contains__, after)]
+        shared = before.keys() & after.keys()
+        pairs = [(before[name], after[name]) for name in islice(filter(shared.__contains__, after), len(shared))]
         mended = [old for old, new in pairs if history.failed(old) and not history.failed(new)]
         broken = [new for old, new in pairs if history.failed(new) and not history.failed(old)]
         parts = []
