@@ -1,8 +1,9 @@
 """Whether the search's own cost grows faster than its work, and what resuming costs.
 
-python benchmarks/search/growth.py [--scenarios 7500] [--rollouts 1400 14000]
+python benchmarks/search/growth.py [--scenarios 7500] [--block 1400]
 
 The agent and its patches are a simulation that costs next to nothing, so the CPU time is curricle's.
+One run is timed over ten blocks of rollouts, and then opened again.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import resource
 import sys
 import tempfile
 import time
+from itertools import count, pairwise
 
 import curricle
 
@@ -24,6 +26,7 @@ MISTAKES = [
     "sent the message twice",
     "ignored the attachment",
 ]
+BLOCKS = 10
 MOST_GROWTH, MOST_RESUMING, MOST_MEGABYTES = 12, 0.1, 1024
 
 
@@ -37,38 +40,44 @@ def evaluate(harness, tasks):
     ]
 
 
-def search(tasks, rollouts, folder):
-    """The CPU seconds of a whole run, and the rollouts that it used. Few tries cure, so the work does not run out."""
-    prices = {"usd_per_rollout": 1, "usd_per_patch": 2}  # Dearer patches would run out before the rollouts do.
-    start, settings = time.process_time(), curricle.Settings(embedder="text", without=["retirement"], **prices)
-    arguments = {"max_rollouts": rollouts, "run_dir": folder, "settings": settings}
-    with curricle.Curriculum({"rules": ""}, tasks[65:], tasks[:65], evaluate, **arguments) as run:
-        while brief := run.ask():
+def search(tasks, block, folder):
+    """The CPU seconds at the end of each block. Few tries cure, so the work does not run out."""
+    prices = {"usd_per_rollout": 1, "usd_per_patch": 1}  # Dearer patches would run out before the rollouts do.
+    settings = curricle.Settings(embedder="text", without=["retirement"], **prices)
+    arguments = {"max_rollouts": 2 * BLOCKS * block, "run_dir": folder, "settings": settings}
+    start, rollouts, marks = time.process_time(), count(1), []
+
+    def timed(harness, batch):
+        marks.extend(time.process_time() - start for _ in batch if next(rollouts) % block == 0)
+        return evaluate(harness, batch)
+
+    with curricle.Curriculum({"rules": ""}, tasks[65:], tasks[:65], timed, **arguments) as run:
+        while len(marks) < BLOCKS:
+            brief = run.ask()
             kind = brief.scenarios[0].data["kind"]
             cures = kind < 3 and random.Random(brief.step).random() < 0.5
             run.tell({"rules": f"{brief.parent['rules']} {kind if cures else f'note{brief.step}'}"})
-        return time.process_time() - start, run.result().rollouts
+    start = time.process_time()
+    with curricle.Curriculum({"rules": ""}, tasks[65:], tasks[:65], evaluate, **arguments) as run:
+        run.ask()
+        return marks, time.process_time() - start
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--scenarios", type=int, default=7500)
-    parser.add_argument("--rollouts", type=int, nargs=2, default=[1400, 14000])
+    parser.add_argument("--block", type=int, default=1400)
     args = parser.parse_args()
     tasks = [{"id": n, "input": f"Request {n}", "kind": n % 16} for n in range(args.scenarios + 65)]
-    search(tasks[:200], 60, None)  # Loads the libraries.
-    seconds = []
-    for budget in args.rollouts:
-        with tempfile.TemporaryDirectory() as folder:
-            (whole, used), (resuming, _) = search(tasks, budget, folder), search(tasks, budget, folder)
-        seconds.append(whole * budget / used)  # As if all of the budget had been used.
-        print(f"budget {budget:,}: {used:,} rollouts in {whole:.1f} s; opened again in {resuming:.1f} s", flush=True)
-    growth, megabytes = seconds[1] / seconds[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"growth {growth:.1f}x (at most {MOST_GROWTH}); resuming {resuming / whole:.0%} (at most {MOST_RESUMING:.0%})"
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        search(tasks[:200], 10, f"{folder}/warm-up")  # Loads the libraries.
+        marks, resuming = search(tasks, args.block, f"{folder}/run")
+    growth, share = marks[-1] / marks[0], resuming / marks[-1]
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print("seconds a block:", *(f"{end - start:.1f}" for start, end in pairwise([0, *marks])))
+    print(f"growth {growth:.1f}x (at most {MOST_GROWTH}); resuming {share:.0%} (at most {MOST_RESUMING:.0%})")
     print(f"peak memory {megabytes:.0f} MB (under {MOST_MEGABYTES})")
-    sys.exit(growth > MOST_GROWTH or resuming > MOST_RESUMING * whole or megabytes >= MOST_MEGABYTES)
+    sys.exit(growth > MOST_GROWTH or share > MOST_RESUMING or megabytes >= MOST_MEGABYTES)
 
 
 if __name__ == "__main__":

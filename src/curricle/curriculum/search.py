@@ -113,7 +113,7 @@ class Search:
         unpaid = Verdict(None, False, "the budget ran out before it could be judged")
         return verdicts + [unpaid] * (len(briefs) - len(verdicts))
 
-    def stop(self, reason: str, *, run_off: bool = True, final: bool = True) -> None:
+    def stop(self, reason: str, *, run_off: bool = True, final: bool = True, spend_rest: bool = False) -> None:
         """Name the winner. Unless the end is `final`, the search goes on when it is next asked for a step."""
         if self._state.ending and not final:
             return
@@ -122,7 +122,7 @@ class Search:
         if run_off:
             self._rollouts.claim_the_rest(asked_only=True)  # The others are from a run-off that was killed.
             with self._pausing():
-                self._selection.run_off()
+                self._selection.run_off(spend_rest=spend_rest)
         self._rollouts.claim_the_rest()
         winner = self.winner
         self._triage.note_statuses(self._triage.arms(winner))
@@ -378,4 +378,4 @@ class Search:
             with self._pausing():
                 yield
         except (OverBudget, NothingLeft) as end:
-            self.stop(self._ledger.budget.describe_end() if isinstance(end, OverBudget) else str(end))
+            self.stop(self._ledger.budget.describe_end() if isinstance(end, OverBudget) else str(end), spend_rest=True)

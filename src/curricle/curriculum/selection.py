@@ -42,7 +42,8 @@ class Selection(Protocol):
 
     def winner(self) -> str: ...
 
-    def run_off(self) -> None: ...
+    def run_off(self, *, spend_rest: bool) -> None:
+        """`spend_rest` is for a search that has no other use for its budget, and was not stopped by its caller."""
 
     def prepare_to_stop(self) -> None:
         """See that the winner is up to date, for a search that may end with no run-off."""
@@ -92,14 +93,14 @@ class ByPosterior:
             names = [name for name in names if first <= self._state.validation[name].keys()]
         return self._best([name for name in names if name == SEED or self._model.scores_favour(name)], -_CAUTION)
 
-    def run_off(self) -> None:
+    def run_off(self, *, spend_rest: bool) -> None:
         """Settle the choice, and spend what is still left on the validation scores of the winner and the seed."""
         tasks, items = self._validating_tasks(), sum(map(len, self._state.items.values()))
         with suppress(OverBudget):
             self._score_winner_on(self._first_tasks() if tasks else [])
             self._check(_RUN_OFF_WORTH * math.sqrt(self._model.variance), _RUN_OFF_PASSES * items, None)
-            is_left_over = self._is_noisy() and not math.isinf(self._allocation.budget.left)
-            for times in range(1, 1 + (_REPEATS if is_left_over else 1)):
+            repeats = spend_rest and self._is_noisy() and not math.isinf(self._allocation.budget.left)
+            for times in range(1, 1 + (_REPEATS if repeats else 1)):
                 self._test_leader(tasks, times)
                 self._score_winner_on(tasks, times)
                 self._score_on(SEED, tasks, "run-off", times)
@@ -231,7 +232,7 @@ class ByPreset:
     def winner(self) -> str:
         return self.parent()
 
-    def run_off(self) -> None:
+    def run_off(self, *, spend_rest: bool) -> None:
         """The published methods have none."""
 
     def prepare_to_stop(self) -> None:
