@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
@@ -133,6 +133,21 @@ class History:
     def patterns(self, run: Run) -> Sequence[str]:
         """The main one first. A pass has none."""
         return self._patterns.get(run.slot, ()) if self.failed(run) else ()
+
+    def may_show(self, candidate: str, pattern: str, scenarios: Iterable[str]) -> Iterator[str]:
+        """Those that the candidate has not run, or last failed with the pattern."""
+        latest, tags, mark = self.by_candidate[candidate], self._patterns, self.pass_mark
+        for name in scenarios:
+            if (run := latest.get(name)) is None or (run.score < mark and pattern in tags.get(run.slot, ())):
+                yield name
+
+    def run_by_both(self, one: str, other: str) -> list[str]:
+        """In the order that `other` first ran them."""
+
+        def first_place(name: str) -> int:
+            return next(self._places[run.slot] for run in self.by_scenario[name] if run.candidate == other)
+
+        return sorted(self.by_candidate[one].keys() & self.by_candidate[other].keys(), key=first_place)
 
     def is_cured(self, before: Run, after: Run) -> bool:
         """It passes, scores higher, or now fails for another reason."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from curricle._errors import OverBudget
 from curricle.bandit.arms import Arm, Decision
@@ -85,13 +86,11 @@ class DefaultPlanner(Planner):
 
     def _is_live(self, parent: str, arm: Arm) -> bool:
         retired = (arm.status == "stuck" and "retirement" not in self._settings.without) or arm.is_declined
-        return not retired and any(self._may_show(parent, arm, name) for name in arm.failing)
+        return not retired and next(self._may_show(parent, arm), None) is not None
 
-    def _may_show(self, parent: str, arm: Arm, scenario: str) -> bool:
-        history = self._state.history
-        run = history.by_candidate[parent].get(scenario)
-        is_exhausted = scenario in self._state.statistics.exhausted[parent]
-        return not is_exhausted and (run is None or arm.id in history.patterns(run))
+    def _may_show(self, parent: str, arm: Arm) -> Iterator[str]:
+        is_exhausted = self._state.statistics.exhausted[parent].__contains__
+        return filterfalse(is_exhausted, self._state.history.may_show(parent, arm.id, arm.failing))
 
     def _has_failed(self, parent: str, scenario: str) -> bool:
         run = self._state.history.by_candidate[parent].get(scenario)
@@ -116,10 +115,10 @@ class DefaultPlanner(Planner):
     def _members(self, parent: str, arm: Arm) -> list[str]:
         """The least shown first, and among those the ones that need no new rollout."""
         state, shown = self._state, self._state.statistics.times_shown
-        members = [name for name in arm.failing if self._may_show(parent, arm, name)] or list(arm.scenarios)
+        members = list(self._may_show(parent, arm)) or list(arm.scenarios)
         self._record.random(arm.id).shuffle(members)
-        ran = state.history.by_candidate[parent]
-        return sorted(members, key=lambda name: (state.lineage.has_seen(parent, name), shown[name], name not in ran))
+        ran, seen = state.history.by_candidate[parent], set(state.lineage.seen_by(parent))
+        return sorted(members, key=lambda name: (name in seen, shown.get(name, 0), name not in ran))
 
     def _filling(self, parent: str, ranked: Sequence[Arm], taken: Collection[str], count: int) -> list[str]:
         if not count:

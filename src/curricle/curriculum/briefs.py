@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from heapq import nlargest
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from operator import attrgetter
 
 from curricle._items import as_text
@@ -44,11 +44,11 @@ class Briefs:
         """The slots of rollouts worth showing too. Whatever is shown is no evidence later, so enough is kept back."""
         parent, lineage, history = batch[0].candidate, self._state.lineage, self._history
         taken, own = {run.scenario for run in batch}, history.by_candidate[batch[0].candidate]
-        failures = [own[name] for name in arm.failing if name in own and name not in taken]
-        failures = [run for run in failures if arm.id in history.patterns(run)]
-        spare = sum(not lineage.has_seen(parent, name) for name in arm.failing if name not in taken) - 2 * HELD_OUT
-        seen = [run for run in failures if lineage.has_seen(parent, run.scenario)]
-        more = (seen + [run for run in failures if run not in seen][: max(spare, 0)])[:_MORE_FAILURES]
+        seen = set(lineage.seen_by(parent))
+        failures = [name for name in history.may_show(parent, arm.id, arm.failing) if name in own and name not in taken]
+        spare = len(set(arm.failing) - taken - seen) - 2 * HELD_OUT
+        unseen = list(filterfalse(seen.__contains__, failures))[: max(spare, 0)]
+        more = [own[name] for name in [*filter(seen.__contains__, failures), *unseen][:_MORE_FAILURES]]
         slots, tokens = [], 0
         for run in [*more, *self._similar_passes(batch)]:
             rollout = self._read(run.slot)
@@ -108,12 +108,9 @@ class Briefs:
 
     def _effects(self, candidate: str) -> str:
         """What a kept patch mended and broke, on the scenarios that its parent has run too."""
-        history = self._history
-        before, after = (
-            history.by_candidate[name or ""] for name in (self._state.lineage.parent(candidate), candidate)
-        )
-        shared = before.keys() & after.keys()
-        pairs = [(before[name], after[name]) for name in islice(filter(shared.__contains__, after), len(shared))]
+        history, parent = self._history, self._state.lineage.parent(candidate) or ""
+        before, after = history.by_candidate[parent], history.by_candidate[candidate]
+        pairs = [(before[name], after[name]) for name in history.run_by_both(parent, candidate)]
         mended = [old for old, new in pairs if history.failed(old) and not history.failed(new)]
         broken = [new for old, new in pairs if history.failed(new) and not history.failed(old)]
         parts = []

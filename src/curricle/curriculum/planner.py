@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
+from itertools import filterfalse, islice
 from math import isinf
 
 from curricle.bandit.arms import Arm, Decision, Odds, Situation
@@ -63,10 +64,12 @@ class Planner(ABC):
     def _weigh_offline(self, situation: Situation) -> Decision:
         """Survey first. After that, a failure that no patch has been shown is the better one to learn from."""
         survey, shown = self._allocation.survey, self._state.statistics.times_shown
-        waiting = len({name for arm in situation.arms for name in arm.failing if name not in shown})
+        waiting, size = set[str](), self._settings.batch_size
+        for arm in situation.arms:
+            waiting.update(islice(filterfalse(shown.__contains__, arm.failing), size))
         if situation.unseen and situation.seen < survey:
             return Decision("draw", f"the budget can afford to see {survey} scenarios before patching")
-        if situation.unseen and waiting < self._settings.batch_size and "thin-evidence" not in self._settings.without:
+        if situation.unseen and len(waiting) < size and "thin-evidence" not in self._settings.without:
             return Decision("draw", "too few failures are waiting for a patch")
         return Decision(
             "pull", "enough failures are waiting for a patch" if waiting else "every scenario has been drawn"
