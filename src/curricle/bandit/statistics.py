@@ -14,7 +14,9 @@ from curricle.bandit.history import Failures, History
 _ALREADY_SHOWN = 0.3  # A failure that outlasted a kept patch which was shown it counts this much of a fresh one.
 _USUAL_PERSISTENCE = 0.85  # Before any repeat, most failures are taken to come back.
 _PRIOR_REPEATS = 2.5  # How many repeats that belief, and then the run's own rate, stands for.
-_LEAST_TRIES = 8  # Before a pattern is stuck. A large one gets a try more for every two scenarios.
+_LEAST_TRIES = 8  # Before a pattern is stuck.
+_TRIES_PER_FAILURE = 2  # A broad pattern may hide several causes, each of which needs its own tries.
+_MOST_TRIES = 80
 _CURED_IN_VAIN = 0.3  # Of a failed try, so that a pattern whose every cure does harm gives way in the end.
 _REMEMBERED = 90  # Attempts. Older ones were made on another harness.
 EXAMPLES = 3
@@ -102,7 +104,8 @@ class ArmStatistics:
                 failing = tuple(name for name in chances if name in still or by_hand.get(name))
             if pattern.muted or not chances:
                 continue
-            tries, allowed = self._tries_of(pattern.id), min(_LEAST_TRIES + len(failing) / 2, _REMEMBERED / 3)
+            tries = self._tries_of(pattern.id)
+            allowed = min(max(_LEAST_TRIES, _TRIES_PER_FAILURE * len(failing)), _MOST_TRIES)
             is_stuck = tries.resistance >= allowed and not tries.has_untried
             arms.append(
                 Arm(

@@ -21,6 +21,7 @@ _SURVEY_POWER = 0.75  # As in bandits with unlimited arms, the survey grows more
 _SURVEY_SHARE = 0.27
 _SURVEY_BATCHES = 30  # A longer survey only finds failures that will have gone stale when their turn comes.
 _CHECKS_FOR_EACH = 20  # Spare rollouts for each kept patch that go first to ranking it. Fewer if patches are narrow.
+_WIDE = 2  # Patches with this reach all break something, so none is spared for waiting on a clean one.
 _HALF_SURE = 4  # With this many beyond those, a retry is as likely as not to be checked as well as the first try.
 _RETRY_FAILS = 0.55
 _ROLLOUT_WORTH = 0.45  # What the whole budget is expected to gain if spent on patches, in standard deviations.
@@ -149,8 +150,9 @@ class Allocation:
         failures = self._failure_rate * len(state.items["train"])
         by_patches = self._patches_to_come * (len(state.kept) + 1) / (state.patches + 4)
         kept = min(by_patches, failures / self._settings.batch_size)
-        checks = _CHECKS_FOR_EACH * state.gains.correlation.reach
-        return max(self.spare * (1 - 1 / self.slack) / (kept + 1) - checks, 0.0)
+        reach = state.gains.correlation.reach
+        checks = _CHECKS_FOR_EACH * min(reach, 1)
+        return max(self.spare * (1 - 1 / self.slack) / (kept + 1) - checks, 0.0) * min(max(_WIDE - reach, 0), 1)
 
     def retry_chance(self, arms: int) -> float:
         """That the budget brings the same cure again, checked as well, if this patch is turned down."""

@@ -99,11 +99,12 @@ class ByPosterior:
         with suppress(OverBudget):
             self._score_winner_on(self._first_tasks() if tasks else [])
             self._check(_RUN_OFF_WORTH * math.sqrt(self._model.variance), _RUN_OFF_PASSES * items, None)
-            repeats = spend_rest and self._is_noisy() and not math.isinf(self._allocation.budget.left)
-            for times in range(1, 1 + (_REPEATS if repeats else 1)):
+            for times in range(1, _REPEATS + 1):
                 self._test_leader(tasks, times)
                 self._score_winner_on(tasks, times)
                 self._score_on(SEED, tasks, "run-off", times)
+                if not (spend_rest and self._is_noisy()) or math.isinf(self._allocation.budget.left):
+                    break
 
     def prepare_to_stop(self) -> None:
         with suppress(OverBudget):

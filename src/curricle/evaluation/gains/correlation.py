@@ -63,8 +63,8 @@ class Correlation:
 
     @property
     def reach(self) -> float:
-        """1 for patches that change as many scores as usual, or more. Less for narrower ones."""
-        return min(self.churn / ((1 - _LASTING) * _USUAL_CHURN), 1.0)
+        """How many scores a patch changes, as a multiple of the usual number."""
+        return self.churn / ((1 - _LASTING) * _USUAL_CHURN)
 
     @property
     def signal_share(self) -> float:

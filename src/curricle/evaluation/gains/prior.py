@@ -49,7 +49,7 @@ def of_patch(edit: Edit, generation: int, correlation: Correlation, size: int) -
         return loadings, np.zeros(2), spreads
     lift, promise = np.array([edit.share, 1.0]), edit.promise
     loadings[0, [_ANY_PATCH, _CURE, _EARLY_CURE]] = 1.0, promise, math.sqrt(promise) * _EARLY_DECAY**generation
-    loadings *= correlation.reach  # Narrow patches share little, so one unlucky check cannot condemn them all.
+    loadings *= min(correlation.reach, 1)  # Narrow patches share little, so one unlucky check cannot condemn them all.
     loadings[:, _CURE_LIFT] = cure * lift
     means = _LIFT * cure * lift + [_BONUS * promise - _HARM * (1 - promise) ** 2, 0.0]
     lift_sds = _LIFT_SD * (_UNCURED_LIFT + (1 - _UNCURED_LIFT) * cure) * _MULTIPLES[:, 1]
