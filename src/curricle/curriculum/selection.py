@@ -22,7 +22,7 @@ from curricle.evaluation.validation.validator import Validator
 
 # In standard deviations of a candidate's gain over the seed.
 _OPTIMISM = 0.5  # Added when choosing a parent, since a line that may be good is worth finding out about.
-_CAUTION = 0.6  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
+_CAUTION = 0.8  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
 _VETO = 1.9  # A loss to the seed on the validation tasks alone that overrules the training scenarios.
 
 _ROUND = 4  # Rollouts between two looks at the posterior, unless more can run at once.
