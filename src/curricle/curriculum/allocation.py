@@ -21,7 +21,8 @@ _SURVEY_POWER = 0.75  # As in bandits with unlimited arms, the survey grows more
 _SURVEY_SHARE = 0.27
 _SURVEY_BATCHES = 30  # A longer survey only finds failures that will have gone stale when their turn comes.
 _CHECKS_FOR_EACH = 20  # Spare rollouts for each kept patch that go first to ranking it. Fewer if patches are narrow.
-_WIDE = 2  # Patches with this reach all break something, so none is spared for waiting on a clean one.
+_WIDE = 2  # Patches with this reach nearly all break something, so there is little hope of a clean one.
+_LEAST_HOPE = 0.25  # Enough checking is left to catch one that breaks a great deal.
 _HALF_SURE = 4  # With this many beyond those, a retry is as likely as not to be checked as well as the first try.
 _RETRY_FAILS = 0.55
 _ROLLOUT_WORTH = 0.45  # What the whole budget is expected to gain if spent on patches, in standard deviations.
@@ -152,7 +153,8 @@ class Allocation:
         kept = min(by_patches, failures / self._settings.batch_size)
         reach = state.gains.correlation.reach
         checks = _CHECKS_FOR_EACH * min(reach, 1)
-        return max(self.spare * (1 - 1 / self.slack) / (kept + 1) - checks, 0.0) * min(max(_WIDE - reach, 0), 1)
+        hope = min(max(_WIDE - reach, _LEAST_HOPE), 1)
+        return hope * max(self.spare * (1 - 1 / self.slack) / (kept + 1) - checks, 0.0)
 
     def retry_chance(self, arms: int) -> float:
         """That the budget brings the same cure again, checked as well, if this patch is turned down."""
