@@ -15,7 +15,7 @@ _ALREADY_SHOWN = 0.3  # A failure that outlasted a kept patch which was shown it
 _USUAL_PERSISTENCE = 0.85  # Before any repeat, most failures are taken to come back.
 _PRIOR_REPEATS = 2.5  # How many repeats that belief, and then the run's own rate, stands for.
 _LEAST_TRIES = 8  # Before a pattern is stuck.
-_TRIES_PER_FAILURE = 2  # A broad pattern may hide several causes, each of which needs its own tries.
+_BROAD = 16  # A pattern with more failures than this may hide several causes, each of which needs its own tries.
 _MOST_TRIES = 80
 _CURED_IN_VAIN = 0.3  # Of a failed try, so that a pattern whose every cure does harm gives way in the end.
 _REMEMBERED = 90  # Attempts. Older ones were made on another harness.
@@ -104,8 +104,7 @@ class ArmStatistics:
                 failing = tuple(name for name in chances if name in still or by_hand.get(name))
             if pattern.muted or not chances:
                 continue
-            tries = self._tries_of(pattern.id)
-            allowed = min(max(_LEAST_TRIES, _TRIES_PER_FAILURE * len(failing)), _MOST_TRIES)
+            tries, allowed = self._tries_of(pattern.id), _tries_allowed(len(failing))
             is_stuck = tries.resistance >= allowed and not tries.has_untried
             arms.append(
                 Arm(
@@ -168,6 +167,11 @@ class ArmStatistics:
                 self._by_arm[name].append(attempt)
                 self._tries.pop(name, None)
         self._grouped = len(self.attempts)
+
+
+def _tries_allowed(failures: int) -> float:
+    """A try more for every two failures, and two for each once the pattern is broad."""
+    return min(_LEAST_TRIES + min(failures, _BROAD) / 2 + 2 * max(failures - _BROAD, 0), _MOST_TRIES)
 
 
 def _shrunk(came_back: int, repeats: int, usual: float) -> float:
