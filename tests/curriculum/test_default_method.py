@@ -99,6 +99,26 @@ class Clumsy(Agent):
         return super().edit(text, ids, feedback) + " Rush." * first
 
 
+class DeadEnd(Agent):
+    """Its first patch mends one scenario, and leaves the prompt too long for anything that is added later to count."""
+
+    def attempt(self, harness, task):
+        prompt = harness["prompt"].partition("FULL")[0]
+        return (1.0, "Passed.") if f"<{task['id']}>" in prompt else super().attempt({"prompt": prompt}, task)
+
+    def edit(self, text, ids, feedback):
+        if len(self.datasets) == 1:
+            return f"{text} {' '.join(f'<{name}>' for name in ids)} FULL"
+        return super().edit(text, ids, feedback)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parent_whose_patches_keep_failing_gives_way_to_an_earlier_one(seed):
+    told, result = verdicts(DeadEnd(), max_rollouts=300, settings=settings(seed=seed, without=["carry-over"]))
+    assert told[0][1].accepted and "FULL" in told[1][0].parent["prompt"]
+    assert "FULL" not in result.best["prompt"] and len(skills_in(result.best)) > 3
+
+
 PASSING = [task["id"] for task in TRAIN if task["skill"] == "dates"]
 
 

@@ -41,6 +41,11 @@ class Attempt:
     def fixed(self) -> bool:
         return self.cure > 0.5
 
+    @property
+    def won_its_batch(self) -> bool:
+        pairs = zip(self.before, self.after, strict=False)
+        return sum(new - old for old, new in pairs if old is not None and new is not None) > 0
+
 
 @dataclass(frozen=True)
 class Arm:

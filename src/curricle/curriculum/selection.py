@@ -25,6 +25,10 @@ _OPTIMISM = 0.5  # Added when choosing a parent, since a line that may be good i
 _CAUTION = 0.8  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
 _VETO = 1.9  # A loss to the seed on the validation tasks alone that overrules the training scenarios.
 
+_USUAL_WINS = 0.5  # The share of patches that win their batch, if the writer can do something with their parent.
+_PRIOR_PATCHES = 4  # That belief weighs as much as this many patches of a parent.
+_HEIRS_WORTH = 0.15  # In standard deviations of a score: what a whole budget loses as that share falls by a factor e.
+
 _ROUND = 4  # Rollouts between two looks at the posterior, unless more can run at once.
 _ROUND_SHARE = 0.03  # Of the budget, the largest round.
 _REPEATS = 4  # The most runs of one candidate on one item, if scores are noisy.
@@ -83,7 +87,7 @@ class ByPosterior:
             self._check(self._allocation.rollout_price, self._allocation.check_limit, candidate)
 
     def parent(self) -> str:
-        return self._best(self._contenders(), _OPTIMISM)
+        return max(self._contenders(), key=self._promise_as_parent)
 
     def winner(self) -> str:
         names = self._not_vetoed()
@@ -141,6 +145,14 @@ class ByPosterior:
     def _best(self, names: Sequence[str], sds: float) -> str:
         gains = {name: self._model.difference(name) for name in names}
         return max(names, key=lambda name: gains[name].mean + sds * gains[name].sd)
+
+    def _promise_as_parent(self, candidate: str) -> float:
+        """Its own gain, less what is lost if the writer cannot improve on it, as with a prompt at a length limit."""
+        gain, won = self._model.difference(candidate), self._state.batches_won[candidate]
+        win_rate = (won[True] + _PRIOR_PATCHES * _USUAL_WINS) / (won.total() + _PRIOR_PATCHES)
+        barrenness = max(math.log(_USUAL_WINS / win_rate), 0)
+        at_stake = _HEIRS_WORTH * math.sqrt(self._model.variance) * self._allocation.left / self._allocation.total
+        return gain.mean + _OPTIMISM * gain.sd - barrenness * at_stake
 
     def _check(self, price: float, limit: int, newcomer: str | None) -> None:
         """With no newcomer, this is the run-off."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -47,6 +47,8 @@ class State:
         self.kept = {SEED: 0}
         """With the rollouts spent by the time that each was kept."""
         self.patches, self.patch_usd = 0, 0.0
+        self.batches_won: defaultdict[str, Counter[bool]] = defaultdict(Counter)
+        """By parent, how many of the patches asked of it won their batch, and how many did not."""
         self.validation: defaultdict[str, dict[str, list[Run]]] = defaultdict(dict)
         self.validation_rounds: list[facts.Observed] = []
         self.outages: dict[Key, int] = {}
@@ -167,8 +169,10 @@ class State:
         for arm, share in fact.observations.items():
             self.statistics.observations[arm].append(share)
         if fact.index is not None:
-            if (brief := self.briefs.pop(fact.index, None)) and attempt.repeated:
-                self.statistics.exhausted[brief.parent].update(attempt.scenarios)
+            if brief := self.briefs.pop(fact.index, None):
+                self.batches_won[brief.parent][attempt.won_its_batch] += 1
+                if attempt.repeated:
+                    self.statistics.exhausted[brief.parent].update(attempt.scenarios)
             self.patches, self.patch_usd = self.patches + 1, self.patch_usd + fact.usd
         if attempt.outcome == "accepted" and attempt.candidate:
             self.kept.setdefault(attempt.candidate, fact.spent)
