@@ -186,7 +186,8 @@ class Account:
 
     @property
     def accepted(self) -> int:
-        return sum(verdict.data["accepted"] for verdict in self.verdicts)
+        """A fallback that is later built on has two such verdicts."""
+        return len({verdict.data["candidate"] for verdict in self.verdicts if verdict.data["accepted"]})
 
     @property
     def totals(self) -> Totals:

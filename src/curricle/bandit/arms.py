@@ -36,10 +36,16 @@ class Attempt:
     """What the patch changed or was aimed at."""
     untried: tuple[str, ...] = ()
     """Components that the batch used, and that no patch for the pattern has been aimed at yet."""
+    is_fallback: bool = False
+    """It was turned down as a parent, in the hope of a cleaner cure, but may win if nothing better comes."""
 
     @property
     def fixed(self) -> bool:
         return self.cure > 0.5
+
+    @property
+    def is_kept(self) -> bool:
+        return self.outcome == "accepted" or self.is_fallback
 
     @property
     def won_its_batch(self) -> bool:

@@ -130,21 +130,25 @@ class Acceptance:
         if not self._weighs_evidence:
             self._selection.validate(candidate)
             return replace(attempt, outcome="accepted", cure=cure, reason=reason)
-        is_kept, said = self._weigh(candidate, before[0].candidate, sum(bool(arm.failing) for arm in arms))
-        return replace(attempt, outcome="accepted" if is_kept else "rejected", cure=cure, reason=reason + said)
+        arms_left = sum(bool(arm.failing) for arm in arms)
+        return self._weigh(replace(attempt, cure=cure, reason=reason), before[0].candidate, arms_left)
 
-    def _weigh(self, candidate: str, parent: str, arms: int) -> tuple[bool, str]:
-        """Keep it if it is worth more than its parent, and than waiting for the same cure with the usual damage."""
+    def _weigh(self, attempt: Attempt, parent: str, arms: int) -> Attempt:
+        """Build on it if it is worth more than its parent, and than waiting for the same cure with the usual damage."""
         gains, without, damage, said = self._state.gains, self._settings.without, 0.0, ""
+        candidate = attempt.candidate or ""
         if "regression" not in without and _may_be_as_good(gains.difference(candidate, parent)):
             splits: list[Split] = ["train"] if "validation" in without else ["train", "validation"]
             damage, said = self._screening.damage(candidate, splits, self._state.is_noisy(self._settings.noisy))
         self._selection.validate(candidate)
         gain, retry = gains.difference(candidate, parent), self._allocation.retry_chance(arms)
-        said += f"; {self._gain(candidate)}"
-        if damage > 0 and _may_be_as_good(gain) and gain.mean < retry * (gain.mean + damage):
-            return False, f"{said}, and another try may break less"
-        return _may_be_as_good(gain), said
+        reason = f"{attempt.reason}{said}; {self._gain(candidate)}"
+        if not _may_be_as_good(gain):
+            return replace(attempt, reason=reason)
+        if damage > 0 and gain.mean < retry * (gain.mean + damage):
+            reason += "; another try may break less, so this one is only a fallback"
+            return replace(attempt, is_fallback=True, reason=reason)
+        return replace(attempt, outcome="accepted", reason=reason)
 
     def _broken_pin(self, candidate: str) -> str | None:
         settings = self._settings
@@ -153,7 +157,7 @@ class Acceptance:
     def _is_insisted(self, candidate: str, brief: facts.Briefed) -> bool:
         """The optimizer has offered it again, and it is neither clearly worse than its parent nor likely luck."""
         state = self._state
-        if candidate in state.kept or candidate not in state.gains.slots:
+        if candidate in state.kept.keys() - state.fallbacks or candidate not in state.gains.slots:
             return False
         gain = state.gains.difference(candidate, brief.parent)
         is_flaky = any(arm.id == brief.arm and arm.persistence < _STEADY for arm in self._triage.arms(brief.parent))
@@ -175,7 +179,7 @@ class Acceptance:
     def _put_on_record(
         self, brief: facts.Briefed, patch: Patch, attempt: Attempt, before: Sequence[Run], after: Sequence[Run]
     ) -> Verdict:
-        history, candidate, accepted = self._history, attempt.candidate, attempt.outcome == "accepted"
+        history, candidate, accepted = self._history, attempt.candidate, attempt.is_kept
         old, new = self._ledger.harnesses[brief.parent], patch.harness or self._ledger.harnesses[brief.parent]
         changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
         components, figures = tuple(dict.fromkeys([*patch.components, *changed])), None

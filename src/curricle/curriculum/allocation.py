@@ -124,6 +124,10 @@ class Allocation:
         fits = (n for n in range(most, 0, -1) if budget.left_after(n * price.at_most) - kept_back >= n * rollouts_each)
         return next(fits, 0)
 
+    def in_rounds(self, repeats: int, items: int) -> list[int]:
+        """Repeats for each round. One at a time saves rollouts, but all go at once if slots would be left idle."""
+        return [repeats] if 0 < repeats * items <= (self._settings.round_size or 1) else [1] * repeats
+
     @property
     def seed_tasks(self) -> int:
         return max(int(_SEED_SHARE * self.total), 2)
@@ -149,7 +153,7 @@ class Allocation:
         """The rollouts that neither batches nor checks need, shared among the patches still expected to be kept."""
         state = self._state
         failures = self._failure_rate * len(state.items["train"])
-        by_patches = self._patches_to_come * (len(state.kept) + 1) / (state.patches + 4)
+        by_patches = self._patches_to_come * (len(state.kept) - len(state.fallbacks) + 1) / (state.patches + 4)
         kept = min(by_patches, failures / self._settings.batch_size)
         reach = state.gains.correlation.reach
         checks = _CHECKS_FOR_EACH * min(reach, 1)

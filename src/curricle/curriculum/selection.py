@@ -87,7 +87,7 @@ class ByPosterior:
             self._check(self._allocation.rollout_price, self._allocation.check_limit, candidate)
 
     def parent(self) -> str:
-        return max(self._contenders(), key=self._promise_as_parent)
+        return max(self._possible_parents(), key=self._promise_as_parent)
 
     def winner(self) -> str:
         names = self._not_vetoed()
@@ -139,6 +139,9 @@ class ByPosterior:
     def _contenders(self) -> list[str]:
         return [name for name in self._model.slots if name in self._state.kept]
 
+    def _possible_parents(self) -> list[str]:
+        return [name for name in self._contenders() if name not in self._state.fallbacks]
+
     def _not_vetoed(self) -> list[str]:
         return [name for name in self._contenders() if not self._loses_on_validation(name)]
 
@@ -160,7 +163,7 @@ class ByPosterior:
         size = max(_ROUND, min(self._settings.round_size or 1, int(_ROUND_SHARE * self._allocation.total)))
         end = budget.spent + limit
         while (room := int(min(end - budget.spent, budget.left))) > 0:
-            names = [*self._contenders(), *filter(None, [newcomer])]
+            names = [*self._possible_parents(), newcomer] if newcomer else self._contenders()
             leader = self._best(names, 0) if newcomer else self.winner()
             rivals = [name for name in names if name != leader and not self._loses_on_validation(name)]
             if (check := self._checks.best(leader, rivals, min(size, room), price, rng)) is None:

@@ -46,6 +46,8 @@ class State:
         self.started = False
         self.kept = {SEED: 0}
         """With the rollouts spent by the time that each was kept."""
+        self.fallbacks: set[str] = set()
+        """Those of the kept that may win, but are not built on."""
         self.patches, self.patch_usd = 0, 0.0
         self.batches_won: defaultdict[str, Counter[bool]] = defaultdict(Counter)
         """By parent, how many of the patches asked of it won their batch, and how many did not."""
@@ -174,5 +176,6 @@ class State:
                 if attempt.repeated:
                     self.statistics.exhausted[brief.parent].update(attempt.scenarios)
             self.patches, self.patch_usd = self.patches + 1, self.patch_usd + fact.usd
-        if attempt.outcome == "accepted" and attempt.candidate:
+        if attempt.is_kept and attempt.candidate:
             self.kept.setdefault(attempt.candidate, fact.spent)
+            (self.fallbacks.add if attempt.is_fallback else self.fallbacks.discard)(attempt.candidate)

@@ -34,7 +34,6 @@ _EARLY_DECAY = 0.8  # For each generation.
 # The spread between patches. One filter runs for each pair of multiples, and the data weigh them.
 _SIDE_EFFECT_SD = 0.4  # Times the churn: a patch that changes few scores cannot move their mean far.
 _LEAST_SIDE_EFFECT_SD = 0.008
-_FIRST_REWRITE = 2.0  # In recorded searches, the seed's children differ about twice as much as later ones do.
 _LIFT_SD = 0.2
 _UNCURED_LIFT = 0.25  # The part of that spread that is left when the batch showed no cure.
 _BY_HAND_SD = 0.2  # Nothing is known of an edit by hand, which may be any size.
@@ -56,6 +55,5 @@ def of_patch(edit: Edit, generation: int, correlation: Correlation, size: int) -
     lift_sds = _LIFT_SD * (_UNCURED_LIFT + (1 - _UNCURED_LIFT) * cure) * _MULTIPLES[:, 1]
     spreads += lift_sds[:, None, None] ** 2 * np.outer(lift, lift)
     side_effect_sd = max(_SIDE_EFFECT_SD * correlation.churn, _LEAST_SIDE_EFFECT_SD)
-    side_effect_sd *= 1 if generation else _FIRST_REWRITE
     spreads[:, 0, 0] += (side_effect_sd * _MULTIPLES[:, 0]) ** 2
     return loadings, means, spreads
