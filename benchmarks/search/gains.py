@@ -22,7 +22,7 @@ from typing import Any
 import gepa
 import numpy as np
 from plain_loop import plain_loop
-from rewrites import Recorded, Rewrite
+from rewrites import DeadEnds, Recorded, Rewrite
 from workload import Silent
 from workloads import Agent, Intents, Workload
 
@@ -34,6 +34,7 @@ WORKLOADS: dict[str, tuple[Callable[[int], Workload], int, list[int]]] = {
     "rewrite": (Rewrite, 30, [600, 3000]),
     "hinted": (partial(Rewrite, hints=0.7, noise=0.5), 30, [600]),
     "hopeless": (partial(Rewrite, learns=0, drift=0.1), 30, [600]),
+    "dead-ends": (DeadEnds, 30, [600]),
     "recorded": (Recorded, 70, [300]),
 }
 FOLDERS = {"intents": "tasks/banking77", "recorded": "matrices"}

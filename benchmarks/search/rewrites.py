@@ -1,4 +1,4 @@
-"""Two problems in which a patch behaves as a language model's rewrite of a prompt does.
+"""Problems in which a patch behaves as a language model's rewrite of a prompt does.
 
 In recorded GEPA runs, a child that won its batch mends about 5% of the tasks and breaks about as many, and after
 the first generation it is worse than its parent as often as better. `workloads.py` has nothing like that.
@@ -173,3 +173,21 @@ class Rewrite(Workload):
         """The pass rate on 2,000 tasks that the search never sees."""
         margins = self._margins(json.loads(candidate["harness"]))[300:]
         return float(np.mean(margins + self._noise * np.random.default_rng(0).normal(size=len(margins)) > 0))
+
+
+class DeadEnds(Rewrite):
+    """Simulated: some prompts are as long as the writer can make them, so that their children are near copies."""
+
+    def __init__(self, seed: int, share: float = 0.3) -> None:
+        super().__init__(seed)
+        self._share = share
+
+    def patch(self, harness: Any, failures: list[Task]) -> Any:
+        parent = self._prompts[harness]
+        if not parent.get("is_full"):
+            child = super().patch(harness, failures)
+            self._prompts[child]["is_full"] = self._rng.random() < self._share
+            return child
+        quirks = 0.99 * parent["quirks"] + (1 - 0.99**2) ** 0.5 * self._draw.normal(size=self.TASKS)
+        self._prompts.append({name: value for name, value in parent.items() if name != "margins"} | {"quirks": quirks})
+        return len(self._prompts) - 1

@@ -138,14 +138,6 @@ def test_a_cure_that_breaks_passes_wins_until_a_cleaner_one_comes_but_is_not_bui
         assert search.result().best == patch
 
 
-@pytest.mark.parametrize(("slots", "rounds"), [(1, [2, 2]), (16, [4])])
-def test_broken_passes_are_repeated_at_once_if_there_are_slots_for_it(slots, rounds):
-    agent = Clumsy(victims := PASSING[:2])
-    with curriculum(agent, max_rollouts=1000, settings=settings(round_size=slots, noisy=True)) as search:
-        search.tell(patch := agent.patch(search.ask()))
-    assert [len(ids) for harness, ids in agent.batches if harness == patch and set(ids) == set(victims)] == rounds
-
-
 def test_a_pinned_scenario_is_never_broken_even_with_no_other_check():
     pinned = settings(without=["regression", "validation"], pinned_scenarios=PASSING[:1])
     told, result = verdicts(Clumsy(PASSING[:1]), max_rollouts=400, settings=pinned)

@@ -124,10 +124,6 @@ class Allocation:
         fits = (n for n in range(most, 0, -1) if budget.left_after(n * price.at_most) - kept_back >= n * rollouts_each)
         return next(fits, 0)
 
-    def in_rounds(self, repeats: int, items: int) -> list[int]:
-        """Repeats for each round. One at a time saves rollouts, but all go at once if slots would be left idle."""
-        return [repeats] if 0 < repeats * items <= (self._settings.round_size or 1) else [1] * repeats
-
     @property
     def seed_tasks(self) -> int:
         return max(int(_SEED_SHARE * self.total), 2)

@@ -126,12 +126,10 @@ class Screening:
         passes = self._steady_passes(candidate, splits)[: min(count, self._allocation.check_limit)] if count else []
         if not passes:
             return 0.0, ""
-        parent, usual = self._state.lineage.parent(candidate) or "", self._state.damage_rate
+        parent, usual, suspects = self._state.lineage.parent(candidate) or "", self._state.damage_rate, passes
         try:
-            suspects = self._scoring(candidate, passes, passing=False)
-            for times in self._allocation.in_rounds((_FAILURES_TO_BELIEVE - 1) * noisy, len(suspects)):
-                failures = Counter(self._scoring(candidate, suspects * times, passing=False))
-                suspects = [key for key in suspects if failures[key] == times]
+            for _ in range(_FAILURES_TO_BELIEVE if noisy else 1):
+                suspects = self._scoring(candidate, suspects, passing=False)
             unproven = [key for key in suspects if noisy or not self._state.runs(parent, key)]
             broken = len(suspects) - len(unproven) + len(self._scoring(parent, unproven, passing=True))
         except OverBudget:
