@@ -324,6 +324,18 @@ def test_budget_left_over_settles_the_winners_validation_score():
     assert result.gain.low > 0.5
 
 
+def test_the_gain_is_the_difference_of_the_scores_beside_it_and_its_interval_holds():
+    held = 0
+    for seed in range(6):
+        agent, fresh = Rewriter(seed, 0.3), tasks("fresh", 1000)
+        many = {"train": tasks("train", 90), "validation": tasks("held", 60)}
+        result = ask_and_tell(agent, max_rollouts=300, settings=settings(seed=seed), **many)
+        assert result.gain.mean == pytest.approx(result.validation.mean - result.seed_validation.mean)
+        truth = fmean(agent.passes(result.best, task) - agent.passes(SEED, task) for task in fresh)
+        held += result.gain.low <= truth <= result.gain.high
+    assert held >= 5
+
+
 def test_budget_left_over_repeats_a_noisy_winner_on_the_validation_tasks():
     agent = Noisy(0)
     result = ask_and_tell(agent, max_rollouts=1500, settings=settings(noisy=True))

@@ -25,6 +25,8 @@ _OPTIMISM = 0.5  # Added when choosing a parent, since a line that may be good i
 _CAUTION = 0.8  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
 _VETO = 1.9  # A loss to the seed on the validation tasks alone that overrules the training scenarios.
 
+_OVERCONFIDENCE = 1.3  # Scores are not Gaussian, and the model's errors are about this much wider than it says.
+
 _USUAL_WINS = 0.5  # The share of patches that win their batch, if the writer can do something with their parent.
 _PRIOR_PATCHES = 4  # That belief weighs as much as this many patches of a parent.
 _HEIRS_WORTH = 0.15  # In standard deviations of a score: what a whole budget loses as that share falls by a factor e.
@@ -128,7 +130,9 @@ class ByPosterior:
         return _score(Normal(total / tasks, math.sqrt((unrun * level.sd) ** 2 + (unrun + noise) * variance) / tasks), 0)
 
     def gain(self, candidate: str) -> Score:
-        return _score(self._model.difference(candidate), -1)
+        """Between the two estimates. Where their own scores and the model disagree, the interval takes in both."""
+        gain, modelled = self.estimate(candidate).mean - self.estimate(SEED).mean, self._model.difference(candidate)
+        return _score(Normal(gain, math.hypot(_OVERCONFIDENCE * modelled.sd, gain - modelled.mean)), -1)
 
     def horvitz_thompson(self, candidate: str) -> None:
         """Checks are chosen by what they would tell, so they are no probability sample."""
