@@ -17,6 +17,7 @@ from curricle.evaluation.validation.sampling import Floats, exact_sample
 _SHORTLIST = 1.5  # Items looked at closely in each split, for each one that is run.
 _POOL = 6  # The same for the items that the shortlist is sampled from: as many with a score, and as many of any kind.
 _NO_BASELINE = 0.5  # The weight of an item that no relative has run: its score pairs with nothing yet.
+_TIE = 1e-9  # Closer than this, the first item wins, so that rounding errors and the scores' scale decide nothing.
 _HORIZONS = (4, 12, 36, 100)  # One round seldom changes a choice, so a check is valued as the first of this many.
 
 
@@ -102,7 +103,7 @@ class Checks:
         for _ in range(min(size, len(items))):
             cuts = with_gap**2 / (np.diag(covariance) + 1e-18)
             cuts[chosen] = -1
-            chosen.append(best := int(cuts.argmax()))
+            chosen.append(best := int((cuts >= cuts.max() * (1 - _TIE)).argmax()))
             learnt += float(cuts[best])
             explained = covariance[best] / (covariance[best, best] + 1e-18)
             with_gap, covariance = (
