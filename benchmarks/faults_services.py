@@ -63,9 +63,12 @@ def unruly_evaluator(folder, chance):
     log = [json.loads(line) for line in projects.lines_of(folder / "faults.log")]
     faults = {name: sum(fault == name for fault, _ in log) for name in ("hang", "garbage", "chatter", "child")}
     projects.wait_until(lambda: not any(projects.is_running(pid) for _, pids in log for pid in pids), 20)
-    assert count("score IS NULL") == 0 and count("true") == len(log), "a rollout was lost"
-    assert count("score = 0 AND feedback LIKE '%timed out%'") == faults["hang"], "a hang was not a failure"
-    assert count("score = 0 AND feedback LIKE '%no JSON%'") == faults["garbage"], "garbage was not a failure"
+    # It takes a probe to tell a crash from an outage, and the last batch of a spent budget cannot pay for one.
+    unprobed = f"({len(log) == BUDGET} AND id > (SELECT max(id) FROM rollouts WHERE score IS NOT NULL))"
+    assert count(f"score IS NULL AND NOT {unprobed}") == 0 and count("true") == len(log), "a rollout was lost"
+    failed = f"(score = 0 OR {unprobed})"
+    assert count(f"{failed} AND feedback LIKE '%timed out%'") == faults["hang"], "a hang was not a failure"
+    assert count(f"{failed} AND feedback LIKE '%no JSON%'") == faults["garbage"], "garbage was not a failure"
     return {**faults, "rollouts": len(log)}
 
 
