@@ -21,6 +21,7 @@ from typing import Any
 
 import gepa
 import numpy as np
+from labels import Labels
 from plain_loop import plain_loop
 from rewrites import DeadEnds, Recorded, Rewrite
 from workload import Silent
@@ -35,6 +36,7 @@ WORKLOADS: dict[str, tuple[Callable[[int], Workload], int, list[int]]] = {
     "hinted": (partial(Rewrite, hints=0.7, noise=0.5), 30, [600]),
     "hopeless": (partial(Rewrite, learns=0, drift=0.1), 30, [600]),
     "dead-ends": (DeadEnds, 30, [600]),
+    "labels": (Labels, 60, [300]),
     "recorded": (Recorded, 70, [300]),
 }
 FOLDERS = {"intents": "tasks/banking77", "recorded": "matrices"}
