@@ -1,6 +1,7 @@
 """The default method's promises, on small simulated agents whose truth is known."""
 
 import random
+import re
 from collections import Counter
 from statistics import fmean
 
@@ -136,6 +137,22 @@ def test_a_cure_that_breaks_passes_wins_until_a_cleaner_one_comes_but_is_not_bui
         assert verdict.accepted and "only a fallback" in verdict.reason
         assert search.ask().parent == SEED
         assert search.result().best == patch
+
+
+class Seesaw(Agent):
+    """The seed gives one of two answers to everything, and every patch gives the other, which is right less often."""
+
+    def attempt(self, harness, task):
+        is_right = (random.Random(task["id"]).random() < 0.6) == (harness == SEED)
+        return (1.0, "Right.") if is_right else (0.0, "Wrong.")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_broad_cure_is_run_on_earlier_passes_however_tight_the_budget(seed):
+    many = {"train": tasks("train", 300), "validation": tasks("held", 60)}
+    told, result = verdicts(Seesaw(), max_rollouts=150, settings=settings(seed=seed), **many)
+    assert re.search(r"it broke (\d+) of \1 items that had passed", told[0][1].reason)
+    assert result.best == SEED
 
 
 def test_a_pinned_scenario_is_never_broken_even_with_no_other_check():
@@ -322,6 +339,18 @@ def test_budget_left_over_settles_the_winners_validation_score():
     result = ask_and_tell(Agent(), max_rollouts=600)
     assert result.validation.mean == 1 and result.validation.low > 0.85
     assert result.gain.low > 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_last_rollouts_are_shared_between_the_winner_and_the_seed(seed):
+    agent, many = Agent(), tasks("held", 300)
+    result = ask_and_tell(agent, max_rollouts=150, validation=many, settings=settings(seed=seed))
+    of_winner, of_seed = (
+        {name for harness, ids in agent.batches if harness == one for name in ids if name.startswith("held")}
+        for one in (result.best, SEED)
+    )
+    assert result.best != SEED and len(of_winner) > 10
+    assert len(of_winner - of_seed) <= 4
 
 
 def test_the_gain_is_the_difference_of_the_scores_beside_it_and_its_interval_holds():

@@ -32,6 +32,7 @@ _WORTH_REPEATING = 0.05  # The least that the repeats, if all went well, must ad
 _SOME_CURE = 0.15  # Below this, the batch has said enough.
 _IN_AIM = 0.1  # A scenario less likely than this to fail in the way aimed at is left out of the aim.
 _PASSES_PER_SPARE = 2.5  # Passes to run again for each spare rollout, since few patches get this far.
+_PASSES_PER_CLAIM = 16  # However tight the budget, for a cure of every scenario. A broad cure is often a broad change.
 _PASSES_SEARCHED = 300  # For each candidate in the line, so that the cost does not grow with the run.
 _FAILURES_TO_BELIEVE = 3  # In a row, before a noisy item counts as broken.
 _USUAL_DAMAGE_WEIGHT = 6  # A patch is taken to break what others did, with the weight of this many passes.
@@ -122,7 +123,9 @@ class Screening:
 
     def damage(self, candidate: str, splits: Sequence[Split], noisy: bool) -> tuple[float, str]:
         """How much more of the score it breaks than this optimizer's patches usually do, and that in words."""
-        count = int(_PASSES_PER_SPARE * self._allocation.spare_for_each_kept)
+        edit = self._state.lineage.edits[candidate]
+        claim = (edit.cure or 0) * edit.share
+        count = int(max(_PASSES_PER_SPARE * self._allocation.spare_for_each_kept, _PASSES_PER_CLAIM * claim))
         passes = self._steady_passes(candidate, splits)[: min(count, self._allocation.check_limit)] if count else []
         if not passes:
             return 0.0, ""

@@ -29,7 +29,7 @@ _OVERCONFIDENCE = 1.3  # Scores are not Gaussian, and the model's errors are abo
 
 _USUAL_WINS = 0.5  # The share of patches that win their batch, if the writer can do something with their parent.
 _PRIOR_PATCHES = 4  # That belief weighs as much as this many patches of a parent.
-_HEIRS_WORTH = 0.15  # In standard deviations of a score: what a whole budget loses as that share falls by a factor e.
+_HEIRS_WORTH = 0.4  # In standard deviations of a score: what a whole budget loses as that share falls by a factor e.
 
 _ROUND = 4  # Rollouts between two looks at the posterior, unless more can run at once.
 _ROUND_SHARE = 0.03  # Of the budget, the largest round.
@@ -103,11 +103,13 @@ class ByPosterior:
         """Settle the choice, and spend what is still left on the validation scores of the winner and the seed."""
         tasks, items = self._validating_tasks(), sum(map(len, self._state.items.values()))
         with suppress(OverBudget):
-            self._score_winner_on(self._first_tasks() if tasks else [])
+            while tasks and self._score_on(self.winner(), self._first_tasks(), "run-off"):
+                pass
             self._check(_RUN_OFF_WORTH * math.sqrt(self._model.variance), _RUN_OFF_PASSES * items, None)
             for times in range(1, _REPEATS + 1):
                 self._test_leader(tasks, times)
-                self._score_winner_on(tasks, times)
+                while self._score_beside_seed(self.winner(), tasks, times, self._round_size()):
+                    pass
                 self._score_on(SEED, tasks, "run-off", times)
                 if not (spend_rest and self._is_noisy()) or math.isinf(self._allocation.budget.left):
                     break
@@ -164,8 +166,7 @@ class ByPosterior:
     def _check(self, price: float, limit: int, newcomer: str | None) -> None:
         """With no newcomer, this is the run-off."""
         budget, rng = self._allocation.budget, self._record.random("checks")
-        size = max(_ROUND, min(self._settings.round_size or 1, int(_ROUND_SHARE * self._allocation.total)))
-        end = budget.spent + limit
+        size, end = self._round_size(), budget.spent + limit
         while (room := int(min(end - budget.spent, budget.left))) > 0:
             names = [*self._possible_parents(), newcomer] if newcomer else self._contenders()
             leader = self._best(names, 0) if newcomer else self.winner()
@@ -173,6 +174,9 @@ class ByPosterior:
             if (check := self._checks.best(leader, rivals, min(size, room), price, rng)) is None:
                 return
             self._rollouts.run(check.candidate, check.split, check.items, "check" if newcomer else "run-off")
+
+    def _round_size(self) -> int:
+        return max(_ROUND, min(self._settings.round_size or 1, int(_ROUND_SHARE * self._allocation.total)))
 
     def _may_run(self, candidate: str, key: Key) -> bool:
         return self._state.is_usable(key) and len(self._state.runs(candidate, key)) < (
@@ -187,16 +191,18 @@ class ByPosterior:
 
     def _test_leader(self, tasks: Sequence[str], times: int = 1) -> None:
         """Cures can put a candidate so far ahead that no check seems needed, and yet it cannot win without scores."""
-        in_order = list(dict.fromkeys([*self._state.validation[SEED], *tasks])) if tasks else []
         while (leader := self._best(self._not_vetoed(), -_CAUTION)) != self.winner():
-            some = self._lacking(leader, in_order, times)[:_ROUND]
-            if not self._score_on(leader, some, "run-off", times):
+            if not self._score_beside_seed(leader, tasks, times, _ROUND):
                 return
-            self._score_on(SEED, some, "run-off", times)
 
-    def _score_winner_on(self, tasks: Sequence[str], times: int = 1) -> None:
-        while self._score_on(self.winner(), tasks, "run-off", times):
-            pass
+    def _score_beside_seed(self, candidate: str, tasks: Sequence[str], times: int, size: int) -> bool:
+        """One round for both, since a task that the seed has not run cannot veto. False if there was none to run."""
+        in_order = list(dict.fromkeys([*self._state.validation[SEED], *tasks])) if tasks else []
+        if not self._score_on(candidate, self._lacking(candidate, in_order, times)[:size], "run-off", times):
+            return False
+        done = [task for task, runs in self._state.validation[candidate].items() if len(runs) >= times]
+        self._score_on(SEED, done, "run-off", times)
+        return True
 
     def _score_on(self, candidate: str, tasks: Sequence[str], purpose: str, times: int = 1) -> bool:
         """On as many of those that it lacks as the budget allows. False if there were none."""

@@ -11,9 +11,11 @@ _LEAST_NOISE = 0.01  # Keeps the kernel invertible when repeats agree exactly.
 _NOISES = np.array([0.0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8, 0.95])
 _CHURNS = np.array([0.01, 0.025, 0.05, 0.1, 0.18, 0.3, 0.5, 0.8])
 _USUAL_CHURN = 0.12  # A rewrite that flips about three scores in a hundred.
+_CHURN_SPREAD = 1.3  # Of its logarithm. A weak writer's rewrite can flip ten times as many scores as a targeted edit.
 # Exact repeats are common, so no noise weighs about as much as all other levels together, and scores that are
 # nearly all noise are rare. Churn is log-normal.
-_LOG_PRIOR = (1.5 * (_NOISES == 0) - 1.0 * (_NOISES > 0.6))[:, None] - 0.5 * (np.log(_CHURNS / _USUAL_CHURN) / 0.8) ** 2
+_NOISE_LOG_PRIOR = 1.5 * (_NOISES == 0) - 1.0 * (_NOISES > 0.6)
+_LOG_PRIOR = _NOISE_LOG_PRIOR[:, None] - 0.5 * (np.log(_CHURNS / _USUAL_CHURN) / _CHURN_SPREAD) ** 2
 _FURTHEST = 32  # Candidates further apart count as this far.
 _REFIT_GROWTH = 1.05  # Fit again once the pairs have grown by this factor.
 

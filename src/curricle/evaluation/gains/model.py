@@ -221,6 +221,9 @@ class GainModel:
             self._usual_change.add(change / self.volatility(key))
             item.squared_changes += change
             item.changes += 1
+        elif item.scores[-1].patches == patches:
+            # A repeat tells noise from churn, even on a scenario that the candidate was shown.
+            self.correlation.add(0, item.scores[-1].value, score, self._first.mean, self.variance)
         shown = lineage.shown_to(key[1]) if key[0] == "train" else 0
         for one in item.scores[-_REMEMBERED:]:
             better, worse = (patches, one.patches) if score > one.value else (one.patches, patches)
