@@ -50,6 +50,16 @@ def test_scores_on_what_a_patch_was_shown_are_no_evidence():
     assert family(old, dict.fromkeys(failed, 1.0))[0].scores_favour("child")
 
 
+def test_repeats_on_what_a_patch_was_shown_tell_how_noisy_scores_are():
+    def noise_after_repeating(rng):
+        old, new, _ = simulated(0, 0)
+        model, _ = family(old, new, shown=ITEMS)
+        model.observe("child", [(("train", item), float(rng.random() < 0.5) if rng else new[item]) for item in ITEMS])
+        return model.correlation.noise
+
+    assert noise_after_repeating(None) < 0.02 and noise_after_repeating(random.Random(0)) > 0.5
+
+
 @settings(deadline=None, max_examples=15, derandomize=True)
 @given(st.floats(0.001, 1), st.floats(-5, 5))
 def test_rescaling_the_scores_rescales_the_gain(scale, shift):
