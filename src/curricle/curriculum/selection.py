@@ -132,7 +132,7 @@ class ByPosterior:
         return _score(Normal(total / tasks, math.sqrt((unrun * level.sd) ** 2 + (unrun + noise) * variance) / tasks), 0)
 
     def gain(self, candidate: str) -> Score:
-        """Between the two estimates. Where their own scores and the model disagree, the interval takes in both."""
+        """Its estimate less the seed's. The interval widens by how far that is from the model's own figure."""
         gain, modelled = self.estimate(candidate).mean - self.estimate(SEED).mean, self._model.difference(candidate)
         return _score(Normal(gain, math.hypot(_OVERCONFIDENCE * modelled.sd, gain - modelled.mean)), -1)
 
