@@ -35,7 +35,8 @@ class Labels(Workload):
 
     def __init__(self, seed: int, leans: float = 0.6, growth: float = 0.45) -> None:
         super().__init__()
-        self._rng, self._draw = rng, draw = random.Random(seed), np.random.default_rng(seed)
+        self._rng = random.Random(seed)
+        self._draw = draw = np.random.default_rng(seed)
         self._leans, self._growth = leans, growth
         self._topic = draw.integers(len(TOPICS), size=self.TASKS)
         self._label = self._topic % len(LABELS)

@@ -256,14 +256,14 @@ def test_an_ancestor_that_lost_on_validation_does_not_cost_its_heirs_the_win():
 class Rewriter(Agent):
     """Every patch flips some tasks by chance and shifts all by `drift`. Feedback names no cause."""
 
-    def __init__(self, seed, drift, scale=(0.0, 1.0)):
+    def __init__(self, seed, drift, scale=(0.0, 1.0), spread=0.5):
         super().__init__()
-        self.seed, self.drift, self.scale = seed, drift, scale
+        self.seed, self.drift, self.scale, self.spread = seed, drift, scale, spread
 
     def passes(self, harness, task):
         edits = harness["prompt"].split("|")[1:]
         margin = random.Random(f"{self.seed}{task['id']}").gauss(0.3, 1.5) + self.drift * len(edits)
-        return margin + random.Random(f"{edits}{task['id']}").gauss(0, 0.5) > 0
+        return margin + random.Random(f"{edits}{task['id']}").gauss(0, self.spread) > 0
 
     def attempt(self, harness, task):
         return (self.scale[1], "Right.") if self.passes(harness, task) else (self.scale[0], "Wrong.")
@@ -341,16 +341,24 @@ def test_budget_left_over_settles_the_winners_validation_score():
     assert result.gain.low > 0.5
 
 
+def validated(agent, candidate):
+    return {name for harness, ids in agent.batches if harness == candidate for name in ids if name.startswith("held")}
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_last_rollouts_are_shared_between_the_winner_and_the_seed(seed):
     agent, many = Agent(), tasks("held", 300)
     result = ask_and_tell(agent, max_rollouts=150, validation=many, settings=settings(seed=seed))
-    of_winner, of_seed = (
-        {name for harness, ids in agent.batches if harness == one for name in ids if name.startswith("held")}
-        for one in (result.best, SEED)
-    )
+    of_winner, of_seed = validated(agent, result.best), validated(agent, SEED)
     assert result.best != SEED and len(of_winner) > 10
     assert len(of_winner - of_seed) <= 4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_winner_among_many_close_rivals_has_been_compared_with_the_seed_on_validation(seed):
+    agent, many = Rewriter(seed, 0.3, spread=2.0), {"train": tasks("train", 90), "validation": tasks("held", 60)}
+    best = ask_and_tell(agent, max_rollouts=300, settings=settings(seed=seed), **many).best
+    assert len(validated(agent, best) & validated(agent, SEED)) >= 7
 
 
 def test_the_gain_is_the_difference_of_the_scores_beside_it_and_its_interval_holds():

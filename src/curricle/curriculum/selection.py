@@ -36,6 +36,7 @@ _ROUND_SHARE = 0.03  # Of the budget, the largest round.
 _REPEATS = 4  # The most runs of one candidate on one item, if scores are noisy.
 _RUN_OFF_WORTH = 1e-5  # With nothing else to buy, a check needs to gain only this many standard deviations a rollout.
 _RUN_OFF_PASSES = 2  # Over all items.
+_KEPT_FOR_THE_VETO = 40  # Rollouts that the run-off's checks leave. Fewer pairs would not show even a large loss.
 
 
 class Selection(Protocol):
@@ -93,10 +94,11 @@ class ByPosterior:
 
     def winner(self) -> str:
         names = self._not_vetoed()
-        if len(names) < len(self._contenders()):
-            # Training scenarios have misled once, so only candidates that validation has seen are trusted.
-            first = set(self._first_tasks())
-            names = [name for name in names if first <= self._state.validation[name].keys()]
+        is_final = bool(self._validating_tasks()) and self._allocation.budget.left < 1
+        if is_final or len(names) < len(self._contenders()):
+            # With no budget to find out, or once training scenarios have misled, only what validation saw is trusted.
+            first = self._first_tasks()
+            names = [name for name in names if not self._lacking(name, first, 1)]
         return self._best([name for name in names if name == SEED or self._model.scores_favour(name)], -_CAUTION)
 
     def run_off(self, *, spend_rest: bool) -> None:
@@ -167,11 +169,13 @@ class ByPosterior:
         """With no newcomer, this is the run-off."""
         budget, rng = self._allocation.budget, self._record.random("checks")
         size, end = self._round_size(), budget.spent + limit
-        while (room := int(min(end - budget.spent, budget.left))) > 0:
-            names = [*self._possible_parents(), newcomer] if newcomer else self._contenders()
+        for_the_veto = 0 if newcomer else min(_KEPT_FOR_THE_VETO, 2 * len(self._validating_tasks()))
+        while True:
+            names = [*self._possible_parents(), newcomer] if newcomer else self._not_vetoed()
             leader = self._best(names, 0) if newcomer else self.winner()
-            rivals = [name for name in names if name != leader and not self._loses_on_validation(name)]
-            if (check := self._checks.best(leader, rivals, min(size, room), price, rng)) is None:
+            room = min(size, end - budget.spent, budget.room(for_the_veto * (leader != SEED)))
+            rivals = [name for name in names if name != leader]
+            if room <= 0 or (check := self._checks.best(leader, rivals, room, price, rng)) is None:
                 return
             self._rollouts.run(check.candidate, check.split, check.items, "check" if newcomer else "run-off")
 
@@ -217,7 +221,9 @@ class ByPosterior:
         """By a sign-flip test on the tasks that both have run."""
         own, seeds = self._state.validation[candidate], self._state.validation[SEED]
         changes = [_mean_score(own[task]) - _mean_score(seeds[task]) for task in own if task in seeds]
-        return sum(changes) < -_VETO * math.sqrt(sum(change**2 for change in changes))
+        # The more scores a patch changes, the less its cure says of the whole, and the less it takes to overrule it.
+        threshold = _VETO / math.sqrt(max(self._model.correlation.reach, 1))
+        return sum(changes) < -threshold * math.sqrt(sum(change**2 for change in changes))
 
 
 class ByPreset:
