@@ -149,7 +149,12 @@ def test_a_run_stopped_during_its_test_is_not_finished(tmp_path):
 
 def test_after_a_raised_budget_an_earlier_winners_test_is_not_passed_off_as_the_new_ones(tmp_path):
     folder = tmp_path / "run"
-    first = search(folder, rollouts=18)
+
+    def mind_one_skill(brief, journal):
+        skill = brief.scenarios[0].data[2]
+        return Patch({"prompt": f"Mind dates. Mind {skill}.\n"})
+
+    first = search(folder, rollouts=18, propose=mind_one_skill)
 
     def stop_at_a_new_best(event):
         if event.kind == "standing" and event.rollouts > first.rollouts and event.data["best"] != first.best_id:
