@@ -82,12 +82,10 @@ class _OnWorker:
 
 
 class _Connected(Executor):
-    """Dask's executor, whose futures can stay pending for ever once the scheduler is gone. Here they fail."""
+    """An executor whose futures fail if the scheduler or a result is lost. Those of Dask's own would stay pending."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        # Tasks are not pure: two rollouts of one candidate on one task are two samples.
-        self._executor = client.get_executor(pure=False)
         self._pending: set[Future[Any]] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -95,13 +93,27 @@ class _Connected(Executor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         if self._client.status != "running":
             raise BrokenExecutor(_NO_SCHEDULER)
-        future: Future[Any] = self._executor.submit(function, *args, **kwargs)
+        # Tasks are not pure: two rollouts of one candidate on one task are two samples.
+        task = self._client.submit(function, *args, pure=False, **kwargs)
+        future: Future[Any] = Future()
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
+        future.add_done_callback(lambda _: task.release())  # This also cancels a task that has not started.
+        self._client.loop.add_callback(self._relay, task, future)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._closed.set()
+
+    async def _relay(self, task: Any, future: Future[Any]) -> None:
+        with suppress(InvalidStateError):  # The future was cancelled, or `_watch` failed it first.
+            try:
+                result = await self._client.gather(task, asynchronous=True)
+            except BaseException as error:
+                raised_by_task = task.status == "error"
+                future.set_exception(error if raised_by_task else BrokenExecutor(f"no result came back: {error}"))
+            else:
+                future.set_result(result)
 
     def _watch(self) -> None:
         while not self._closed.wait(0.5):

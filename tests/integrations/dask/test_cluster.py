@@ -1,5 +1,6 @@
 """A real scheduler and real worker processes, on loopback."""
 
+import asyncio
 import json
 import os
 import re
@@ -111,13 +112,49 @@ def test_an_absent_scheduler_pauses_the_run(tmp_path, monkeypatch):
     assert message.startswith("Paused: No Dask scheduler answers") and "Traceback" not in message
 
 
-def test_losing_the_scheduler_pauses_the_run_and_one_machine_finishes_it(tmp_path, monkeypatch):
+def test_a_result_that_cannot_be_fetched_is_an_outage(cluster, tmp_path, monkeypatch):
+    gather, refused = cluster.scheduler.handlers["gather"], []
+
+    async def refuse_once(keys, serializers=None):
+        if not refused:
+            refused.extend(keys)
+            raise OSError("The connection was reset.")
+        return await gather(keys, serializers)
+
+    monkeypatch.setitem(cluster.scheduler.handlers, "gather", refuse_once)
+    process = start("run", make_project(tmp_path, rollout=on(cluster)))
+    out, err = process.communicate(timeout=120)
+    assert refused
+    assert process.returncode == 0 and "Traceback" not in err, err
+    assert re.search(r"best +100.0%", out)
+
+
+def hang_a_rollout(cluster, folder):
+    (folder / "rollout.py").write_text(ROLLOUT + HANGS_ONCE)
+    return (folder / "victim").is_symlink
+
+
+def hang_a_fetch(cluster, folder):
+    gather, asked = cluster.scheduler.handlers["gather"], []
+
+    async def stall(keys, serializers=None):
+        asked.extend(keys)
+        if len(asked) >= 30:
+            await asyncio.sleep(600)
+        return await gather(keys, serializers)
+
+    cluster.scheduler.handlers["gather"] = stall
+    return lambda: len(asked) >= 30
+
+
+@pytest.mark.parametrize("hang", [hang_a_rollout, hang_a_fetch])
+def test_losing_the_scheduler_pauses_the_run_and_one_machine_finishes_it(hang, tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
     with LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as doomed:
         config = make_project(tmp_path, rollout=on(doomed))
-        (tmp_path / "rollout.py").write_text(ROLLOUT + HANGS_ONCE)
+        hung = hang(doomed, tmp_path)
         process = start("run", config)
-        wait_until((tmp_path / "victim").is_symlink, 300)
+        wait_until(hung, 300)
     message = process.communicate(timeout=90)[1]
     assert process.returncode == 75, message
     assert "Traceback" not in message, message
