@@ -72,6 +72,14 @@ def as_text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def as_tags(value: Any, subject: str) -> tuple[str, ...]:
+    """The names, trimmed and each once. `subject` says whose they are, for the error."""
+    names = [] if value is None else plain_value(value)
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
+        raise InputError(f'{subject} has the tags {value!r:.80}. Give a list of names, such as ["time zone"].')
+    return tuple(dict.fromkeys(" ".join(name.split()) for name in names))
+
+
 def as_items(data: Iterable[Any], split: Split) -> list[Item]:
     """Items keep their own `id` field if all have one. Otherwise they are numbered."""
     # A data frame would be taken for the list of its column names.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Harness = dict[str, str]
@@ -38,6 +38,8 @@ class Rollout:
     trace: Any = None
     """Text, a list of OpenAI-style chat messages, or any other JSON."""
     usd: float | None = None
+    tags: Sequence[str] = field(default=(), kw_only=True)
+    """The user's own names for the causes of a failure. Each becomes a pattern."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Trial:
     output: Any = None
     expected: Any = None
     """What the output should have been, where the source says so."""
+    tags: tuple[str, ...] = field(default=(), kw_only=True)
+    """The user's own names for the causes of a failure."""
 
 
 @dataclass(frozen=True)

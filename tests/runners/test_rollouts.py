@@ -43,11 +43,19 @@ def command(folder, script, blame=BY_DEFAULT, timeout=60):
         ("print('noise'); return 0.5", Rollout(0.5)),
         ("return curricle.Rollout(0, harness['prompt.md'], usd=2)", Rollout(0.0, "Be brief.\n", usd=2)),
         ("return {'score': 1, 'answer': 4}", Rollout(1.0, output={"answer": 4})),
+        ("return {'score': 0, 'tags': ['time zone', ' time zone', 'DST']}", Rollout(0.0, tags=("time zone", "DST"))),
+        ("return curricle.Rollout(0, tags={'b', 'a'})", Rollout(0.0, tags=("a", "b"))),
         ("import decimal; return {'score': decimal.Decimal('0.5'), 'trace': [1]}", Rollout(0.5, trace=[1])),
     ],
 )
 def test_a_function_may_answer_in_several_ways(tmp_path, body, expected):
     assert function(tmp_path, body)(HARNESS, ITEM) == expected
+
+
+@pytest.mark.parametrize("tags", ["'time zone'", "[3]", "['']", "{'cause': 'x'}"])
+def test_tags_that_are_not_a_list_of_names_are_refused(tmp_path, tags):
+    with pytest.raises(InputError, match=r"'t1' has the tags .* Give a list of names"):
+        function(tmp_path, f"return {{'score': 0, 'tags': {tags}}}")(HARNESS, ITEM)
 
 
 def test_an_async_function_is_awaited(tmp_path):

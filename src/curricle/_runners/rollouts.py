@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from curricle._errors import InputError
+from curricle._items import as_tags
 from curricle._records import Harness, Item, Rollout
 from curricle._runners.calls import Command, Function, Reply
 from curricle._runners.folders import scratch_copy
@@ -86,6 +87,7 @@ def _as_rollout(value: Any, item: Item) -> Rollout:
         raise InputError(f"{where} gave the score {'NaN' if score != score else repr(score)[:200]}. {_SHAPE}")
     if usd is not None and not (_is_finite(usd) and usd >= 0):
         raise InputError(f"{where} gave usd = {repr(usd)[:200]}. Give its price in dollars, or leave it out.")
+    tags = as_tags(fields.pop("tags", None), where)
     feedback = fields.pop("feedback", None) or ("The rollout gave no score." if score is None else "")
     return Rollout(
         None if score is None else float(score),
@@ -93,6 +95,7 @@ def _as_rollout(value: Any, item: Item) -> Rollout:
         fields.get("output", fields or None),
         trace,
         usd,
+        tags=tags,
     )
 
 

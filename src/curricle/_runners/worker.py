@@ -74,6 +74,8 @@ def _as_json(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     for method in ("tolist", "model_dump", "__float__"):  # numpy, pydantic, and Decimal or Fraction
         if hasattr(value, method):
             return getattr(value, method)()
