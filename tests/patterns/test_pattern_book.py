@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,6 +133,17 @@ def test_named_patterns_are_exactly_their_names(database):
         "A": ["f0", "f2"],
         "a": ["f1"],
     }
+
+
+def test_tags_become_patterns_and_the_untagged_are_grouped_as_ever(database):
+    book, failures = open_book(database), stream(9)
+    failures[0] = replace(failures[0], tags=("time zone", "retry"))
+    failures[1] = replace(failures[1], tags=("time zone",))
+    found = feed(book, failures)
+    labels = [[book.registry.patterns[each].label for each in book.patterns_of(name)] for name in ("f0", "f1")]
+    assert labels == [["time zone", "retry"], ["time zone"]]
+    assert found[3:6] == found[6:]
+    assert len(set(found)) == 4
 
 
 def test_a_model_may_give_several_patterns_and_a_failed_answer_falls_back_on_record(database):

@@ -39,15 +39,16 @@ class PatternBook:
     """
 
     def __init__(
-        self, database: Database, journal: Journal, registry: Registry, embedder: str | Model, model: Model | None
+        self, database: Database, journal: Journal, embedder: str | Model, model: Model | None, per_failure: bool
     ) -> None:
-        self.registry = registry
+        self.registry = registry = load_registry(database, later_edits=False)
         self.fallbacks = 0
         """Failures that the model could not place since the book was opened."""
         self._database = database
         self._journal = journal
         self._embedder_choice = embedder
         self._model = model
+        self._per_failure = per_failure
         self._step = saved_step(database)
         self._sample = Sample.load(database) or self._drawn_sample()
         self._prepared: dict[str, Symptoms] = {}
@@ -58,10 +59,19 @@ class PatternBook:
 
     @classmethod
     def open(
-        cls, database: Database, journal: Journal, *, embedder: str | Model = "auto", model: Model | None = None
+        cls,
+        database: Database,
+        journal: Journal,
+        *,
+        embedder: str | Model = "auto",
+        model: Model | None = None,
+        per_failure: bool = False,
     ) -> Self:
-        """Carry on from what was saved. Edits made since wait for `apply_edits`."""
-        return cls(database, journal, load_registry(database, later_edits=False), embedder, model)
+        """Carry on from what was saved. Edits made since wait for `apply_edits`.
+
+        A model reviews whole groups. With `per_failure` it reads every failure, as in ActiveSaddler.
+        """
+        return cls(database, journal, embedder, model, per_failure)
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -78,6 +88,8 @@ class PatternBook:
     def add(self, failures: Sequence[Trial], step: int, passes: Sequence[Trial] = ()) -> None:
         """Give each failure its patterns; one whose id is known is skipped. What `passes` show explains no failure."""
         self._sample.add_passes(passes)
+        for tagged in (failure for failure in failures if failure.tags):
+            self.add_named(tagged, tagged.tags, step)
         new = list({failure.id: failure for failure in failures if failure.id not in self.registry.evidence}.values())
         if not new:
             return
@@ -118,7 +130,7 @@ class PatternBook:
         return moved
 
     def add_named(self, failure: Trial, name: str | Sequence[str], step: int) -> None:
-        """File the failure under one or more given names, such as its category or its scenario."""
+        """File the failure under one or more given names, such as its tags or its category."""
         if failure.id not in self.registry.evidence:
             names = [name] if isinstance(name, str) else name
             patterns = [self.registry.register(pattern_id("given", each), each, "", step).id for each in names]

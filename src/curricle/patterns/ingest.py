@@ -106,7 +106,7 @@ class Ingest:
                 if trial.id in self._registry.evidence or trial.id in self._waiting:  # Another night, the same ids.
                     trial = replace(trial, id=f"{trial.id}~{content[:8]}")
                 tally.new_failures += 1
-                if labels := getattr(trial, "labels", ()):  # Its own tool has grouped it already.
+                if labels := trial.tags or getattr(trial, "labels", ()):
                     self._book.add_named(trial, labels, self._step)
                 else:
                     failures.append(trial)
@@ -178,7 +178,7 @@ def _content_hash(trial: Trial, outcome: str) -> str:
     # Format 1 did not hash the output, so it counts only where nothing else tells two nights' records apart.
     if not trial.feedback and trial.trace is None and trial.output is not None:
         content.append(repr(trial.output))
-    return digest([name, outcome, *content], 24)
+    return digest([name, outcome, *content, *trial.tags], 24)
 
 
 def _with_storable_names(trial: Trial) -> Trial:

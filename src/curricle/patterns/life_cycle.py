@@ -10,15 +10,17 @@ Status = Literal["active", "resolved", "regressed", "stuck"]
 _ACTIVITY_RATE = 0.3
 
 
-def status(*, failing: bool, relapsed: bool, resisted: bool) -> Status:
-    """`failing`: one of its scenarios shows the pattern now. `relapsed`: one that shows it now has passed before.
-    `resisted`: it has outlasted the tries to cure it.
+def status(*, failing: bool, relapsed: int, resisted: bool, cured: int = 0) -> Status:
+    """A pattern has regressed only if it has lost more scenarios than it has won.
+
+    `failing`: one of its scenarios shows it now. `relapsed`: how many of those had passed before.
+    `cured`: how many of its scenarios no longer show it. `resisted`: it has outlasted the tries to cure it.
     """
     if not failing:
         return "resolved"
     if resisted:
         return "stuck"
-    return "regressed" if relapsed else "active"
+    return "regressed" if relapsed > cured else "active"
 
 
 def activity(shares: Iterable[float]) -> float:
