@@ -15,7 +15,7 @@ from curricle.patterns.edits import ManualDecision, apply_edits
 from curricle.patterns.extraction import Finding, KnownPattern, NewPattern
 from curricle.patterns.masking import ends
 from curricle.patterns.offline import MAX_EXEMPLARS, OfflineExtractor, settle
-from curricle.patterns.registry import Evidence, Pattern, Registry, pattern_id
+from curricle.patterns.registry import Evidence, Pattern, pattern_id
 from curricle.patterns.sample import Sample
 from curricle.patterns.storage import load_registry, load_symptoms, rating_to_json, save_registry, saved_step
 from curricle.patterns.symptoms import Symptoms, read_symptoms
