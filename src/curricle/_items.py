@@ -15,6 +15,7 @@ from typing import Any
 
 from curricle._errors import InputError
 from curricle._records import Item, Setup, Split, digest
+from curricle._secrets import conceal, declare_ids, keys_in
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEEPEST = 40
@@ -113,9 +114,21 @@ def some(names: Iterable[str]) -> str:
     return ", ".join(map(repr, listed[:3])) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
 
 
+def admit_ids(items: Sequence[Item]) -> None:
+    """Call before the items are stored, so that their ids are kept as they are written."""
+    declare_ids(item.id for item in items)
+    for key, variable in keys_in("\n".join(item.id for item in items)).items():
+        holder = next((item.id for item in items if key in item.id), key)
+        raise InputError(
+            f"The id {conceal(holder)!r} holds the value of {variable}, which is treated as a key and never stored. "
+            "Change the id, or rename the variable if it is no key."
+        )
+
+
 def check_setup(setup: Setup) -> None:
     check_harness(setup.seed, "The seed harness")
     for split, items in splits(setup).items():
+        admit_ids(items)
         if not items and split != "test":
             raise InputError(f"The {split} set is empty. Give it at least one item.")
         if repeated := [name for name, count in Counter(item.id for item in items).items() if count > 1]:

@@ -13,10 +13,13 @@ _PREFIXES = (
     r"sk-|[sr]k_(?:live|test)_|hf_|gsk_|csk-|xai-|pplx-|r8_|nvapi-|fw_|tgp_v1_|tvly-|pcsk_|lsv2_|wandb_v1_"
     r"|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|GOCSPX-"
 )
+# Short words and numbers between separators, as in hf_gsm8k_train_0001. The body of a key is random.
+_PART = r"(?:(?:[A-Z]?[a-z]{1,15}+(?:[A-Z][a-z]{2,15}+){0,2}+|[A-Z]{1,8}+)?+(?:\d{1,8}+[a-z]?+)?+)"
+_NAME = rf"{_PART}(?:[_-]{_PART}){{1,20}}+(?![\w-])"
 _PREFIXED = re.compile(
     # A pickled string follows its length, and text in JSON or a URL may follow an escape. Each can look like a letter.
     r"(?:(?<![A-Za-z0-9_])|(?<=\x8c.)|(?<=\\[nrt])|(?<=%[23][0-9A-F]))"
-    rf"(?:(?:{_PREFIXES})(?=[\w-]{{20}})(?=[\w-]{{0,200}}?(?:\d|[A-Za-z]{{30}}))[\w-]+"
+    rf"(?:(?:{_PREFIXES})(?!{_NAME})(?=[\w-]{{20}})(?=[\w-]{{0,200}}?(?:\d|[A-Za-z]{{30}}))[\w-]+"
     r"|AIza[\w-]{35,}|(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])|(?:npm_|dapi|pypi-|ABSK)[A-Za-z0-9]{32}[\w-]*"
     r"|(?:ya29|SG|AQ)\.[\w-]{20}[\w.-]*|eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]*)".encode(),
     re.DOTALL,

@@ -11,6 +11,12 @@ from typing import Any, Literal, Protocol
 Harness = dict[str, str]
 """Component name (for a folder, a relative path) to its text."""
 
+MODE = "//mode"
+"""Added to a file's name, it names the component that says how the file is saved, unless that is as plain UTF-8.
+
+No file can have such a name. Being a component, a mode is stored, compared and hashed along with the text.
+"""
+
 SEED = "seed"
 """The id of the candidate that a run starts from."""
 
@@ -142,6 +148,14 @@ class Setup:
     """Says why a patched harness cannot be run, so that it is refused before any rollout."""
     overlapping: bool = False
     """The splits share items on purpose, as in a published protocol. No score is then held out."""
+    evaluator: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each part of the runner's code and settings that can be seen, by name."""
+    test_repeats: int = 1
+
+
+def texts(harness: Harness) -> Harness:
+    """The harness as users' functions see it, without its files' modes."""
+    return {name: text for name, text in harness.items() if not name.endswith(MODE)}
 
 
 def digest(value: Any, length: int = 16) -> str:

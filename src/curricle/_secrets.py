@@ -7,11 +7,11 @@ that back. Other text that is shaped like a key is replaced by `[secret]`.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-from curricle._key_shapes import is_word, shaped_like_keys
+from curricle._key_shapes import Span, is_word, shaped_like_keys
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)|_(PASS|PWD)$", re.IGNORECASE)
 _ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|NAME|TYPE|HEADER|LIMIT)$", re.IGNORECASE)
@@ -22,6 +22,7 @@ _SHORTEST = 8  # Shorter values, such as "1234" or "test-1", would mangle ordina
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _declared: set[str] = set()
 _given: dict[str, str] = {}
+_in_ids: set[bytes] = set()
 _cached: tuple[object, dict[str, str]] = (None, {})
 
 
@@ -38,6 +39,12 @@ def declare_key(name: str, value: object) -> None:
 
 def remember_key(name: str, value: str) -> None:
     _given.setdefault(value, name)
+
+
+def declare_ids(ids: Iterable[str]) -> None:
+    """Ids are never keys by their shape. The record refers to items by id, so it must keep them whole."""
+    data = _byte_each("\n".join(ids))
+    _in_ids.update(data[start:end] for start, end in shaped_like_keys(data))
 
 
 def keys_in(text: str) -> dict[str, str]:
@@ -63,7 +70,7 @@ def secret_spans(text: str) -> list[tuple[int, int, str | None]]:
     for key, name in keys_in(text).items():
         spans += [(*found.span(), name) for found in re.finditer(re.escape(key), text)]
         text = text.replace(key, "\0" * len(key))
-    return sorted([*spans, *((start, end, None) for start, end in shaped_like_keys(_byte_each(text)))])
+    return sorted([*spans, *((start, end, None) for start, end in _shapes(_byte_each(text)))])
 
 
 def concealed_json(value: Any) -> str:
@@ -93,14 +100,18 @@ def redact_bytes(data: bytes) -> bytes:
         for secret in (key.encode("utf-8", "surrogatepass"), json.dumps(key)[1:-1].encode()):
             data = data.replace(secret, b"*" * len(secret))
     blanked = bytearray(data)
-    for start, end in shaped_like_keys(data):
+    for start, end in _shapes(data):
         blanked[start:end] = b"*" * (end - start)
     return bytes(blanked)
 
 
+def _shapes(data: bytes) -> list[Span]:
+    return [(start, end) for start, end in shaped_like_keys(data) if data[start:end] not in _in_ids]
+
+
 def _without_shapes(text: str) -> str:
     kept, position = [], 0
-    for start, end in shaped_like_keys(_byte_each(text)):
+    for start, end in _shapes(_byte_each(text)):
         kept.append(text[position:start])
         position = end
     return "[secret]".join([*kept, text[position:]])

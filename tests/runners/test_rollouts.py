@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from curricle import Rollout
 from curricle._errors import InputError
-from curricle._records import Item
+from curricle._records import Item, texts
 from curricle._runners.calls import Command, Function
 from curricle._runners.cluster import Shipped
 from curricle._runners.folders import read_harness, scratch_copy, unwritable
@@ -16,7 +16,11 @@ from curricle._runners.process import interrupt_all
 from curricle._runners.rollouts import Blame, UserRollout
 from curricle._spending.answers import Unfinished
 
-HARNESS = {"prompt.md": "Be brief.\n", "tools/run.sh": "#!/bin/sh\necho 0.25\n"}
+HARNESS = {
+    "prompt.md": "Be brief.\n",
+    "tools/run.sh": "#!/bin/sh\necho 0.25\n",
+    "tools/run.sh//mode": '{"executable": true}',
+}
 ITEM = Item("t1", {"question": "$(touch pwned); {harness}"})
 BY_DEFAULT = Blame()
 
@@ -33,7 +37,7 @@ def function(folder, body, blame=BY_DEFAULT, timeout=60, head="def run(harness, 
 
 
 def command(folder, script, blame=BY_DEFAULT, timeout=60):
-    return UserRollout(Command(("sh", "-c", script), folder, timeout), blame, executable=frozenset({"tools/run.sh"}))
+    return UserRollout(Command(("sh", "-c", script), folder, timeout), blame)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +119,7 @@ def test_a_command_gets_the_task_as_data_and_a_private_copy_of_the_harness(tmp_p
     rollout = command(tmp_path, 'cat > request.json; "$CURRICLE_HARNESS/tools/run.sh"')(HARNESS, ITEM)
     request = json.loads((tmp_path / "request.json").read_text())
     assert rollout.score == 0.25
-    assert (request["id"], request["task"], request["harness"]) == ("t1", ITEM.data, HARNESS)
+    assert (request["id"], request["task"], request["harness"]) == ("t1", ITEM.data, texts(HARNESS))
     assert [path.name for path in tmp_path.iterdir()] == ["request.json"]
 
 

@@ -12,10 +12,12 @@ from typing import Any
 from curricle._checks import check_number
 from curricle._errors import InputError
 from curricle._project.config import PatchTable, read_config
-from curricle._project.proposers import read_edits
+from curricle._project.project import read_harness_folder
+from curricle._project.proposers import forbidden_change, read_edits
 from curricle._project.run import Finished, OpenRun, Start, open_run, project_run_folder
 from curricle._records import Event, Harness
 from curricle._runners.folders import write_harness
+from curricle._writer_view import masked, unmasked
 from curricle.curriculum.loop import answer, next_brief
 from curricle.curriculum.patches import PatchFailed
 from curricle.curriculum.records import Brief, Patch, Verdict
@@ -39,11 +41,22 @@ class Asked:
     max_rollouts: int | None
 
 
-def ask(path: Path, on_start: Callable[[Start], None], on_event: OnEvent) -> Asked | Finished:
-    """Run the search to its next brief. If there is none, test the winner and write it."""
-    with open_run(path, None, None, on_start, on_event, patches=False) as run:
+def ask(
+    path: Path,
+    on_start: Callable[[Start], None],
+    on_event: OnEvent,
+    by_hand: Path | None = None,
+    rollouts: int | None = None,
+    usd: float | None = None,
+) -> Asked | Finished:
+    """Run the search to its next brief. If there is none, test the winner and write it.
+
+    `by_hand` is the folder of a harness that first joins the run as a candidate.
+    """
+    edited = read_harness_folder(by_hand) if by_hand else None
+    with open_run(path, rollouts, usd, on_start, on_event, patches=False) as run:
         with run.search() as search:
-            search.start()
+            search.start(edited)
             if brief := next_brief(search):
                 folder = _hand_over(brief, search.database, run)
                 return Asked(brief, folder, run.config.patch, run.run_dir, search.spent, run.limits.rollouts)
@@ -97,7 +110,7 @@ def _hand_over(brief: Brief, database: Database, run: OpenRun) -> Path:
         previous.mkdir()
         for entry in list(folder.iterdir()):  # Not the folder itself, which a shell or an editor may have open.
             entry.rename(previous / entry.name)
-    write_harness(brief.parent, folder, run.project.executable)
+    write_harness(masked(brief.parent), folder)
     database.set_meta(_ASKED, _identity(brief))
     return folder
 
@@ -107,8 +120,9 @@ def _edited(brief: Brief, run: OpenRun) -> Harness:
     if not folder.is_dir():
         raise InputError(f"{folder} is gone. `curricle ask` makes a new copy for the same brief.")
     try:
-        harness = read_edits(folder, brief.parent)
-        problem = run.setup.check(harness) if run.setup.check else None
+        harness = unmasked(read_edits(folder, masked(brief.parent)), brief.parent)
+        problem = forbidden_change(harness, brief.parent, run.config.patch.files)
+        problem = problem or (run.setup.check(harness) if run.setup.check else None)
     except PatchFailed as failure:
         problem = str(failure).rstrip(".")
     if problem:

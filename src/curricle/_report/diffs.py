@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Literal
 
+from curricle._line_diff import changed_lines
 from curricle._report.text import clip, page_bytes, visible
 
 _CONTEXT_LINES = 2
 _CONTEXT_CHARACTERS = 100
 _MARKUP_BYTES = 40
-_MOST_LINES_MATCHED = 3_000  # Matching can take quadratic time or worse.
 
 
 @dataclass(frozen=True)
@@ -56,20 +55,11 @@ def _component(name: str, old: str | None, new: str | None) -> Iterator[Line]:
         yield Line("gap", "Only line ends or unseen characters differ." if old and new else "Empty.")
         return
     done = 0
-    for start, end, new_start, new_end in _changes(before, after):
-        yield from _context(before[done:start], leading=done > 0, trailing=True)
-        yield from _edit(before[start:end], after[new_start:new_end])
-        done = end
+    for removed, added in changed_lines(before, after):
+        yield from _context(before[done : removed.start], leading=done > 0, trailing=True)
+        yield from _edit(before[removed], after[added])
+        done = removed.stop
     yield from _context(before[done:], leading=True, trailing=False)
-
-
-def _changes(before: list[str], after: list[str]) -> list[tuple[int, int, int, int]]:
-    head, tail = _shared_ends(before, after)
-    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
-    if max(len(old), len(new)) > _MOST_LINES_MATCHED:
-        return [(head, head + len(old), head, head + len(new))]
-    operations = SequenceMatcher(None, old, new).get_opcodes()
-    return [(a + head, b + head, c + head, d + head) for tag, a, b, c, d in operations if tag != "equal"]
 
 
 def _context(lines: list[str], *, leading: bool, trailing: bool) -> Iterator[Line]:
@@ -96,7 +86,7 @@ def _edit(removed: list[str], added: list[str]) -> Iterator[Line]:
         yield Line("added", new[head : len(new) - tail], lead, trail)
 
 
-def _shared_ends(one: Sequence[str], other: Sequence[str]) -> tuple[int, int]:
+def _shared_ends(one: str, other: str) -> tuple[int, int]:
     most = min(len(one), len(other))
     head = next((n for n in range(most) if one[n] != other[n]), most)
     return head, next((n for n in range(most - head) if one[-1 - n] != other[-1 - n]), most - head)

@@ -11,7 +11,7 @@ from typing import Any
 
 from curricle._errors import InputError
 from curricle._items import as_tags
-from curricle._records import Harness, Item, Rollout
+from curricle._records import Harness, Item, Rollout, texts
 from curricle._runners.calls import Command, Function, Reply
 from curricle._runners.folders import scratch_copy
 from curricle._spending.answers import Crashed, Unfinished
@@ -57,9 +57,9 @@ class UserRollout:
 
     def _ask(self, harness: Harness, item: Item) -> Reply:
         if isinstance(self.call, Function):
-            return self.call(harness, item.data)
-        with scratch_copy(harness, self.executable) as folder:
-            request = {"id": item.id, "task": item.data, "harness": harness, "harness_dir": str(folder)}
+            return self.call(texts(harness), item.data)
+        with scratch_copy(harness) as folder:
+            request = {"id": item.id, "task": item.data, "harness": texts(harness), "harness_dir": str(folder)}
             reply = self.call(json.dumps(request, default=str) + "\n", {"harness": folder})
         return reply if reply.problem else _parse_output(reply)
 

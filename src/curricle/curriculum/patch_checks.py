@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from curricle._records import Harness
+from curricle._records import Harness, texts
 from curricle._secrets import keys_in
 from curricle.curriculum.settings import Settings
 
@@ -35,7 +35,7 @@ _REASONING_TAG = re.compile(rf"{_OPENING}|(?<![ \t\"'`(])(?P<closing></(?:think|
 
 def reason_to_refuse(harness: Harness, parent: Harness, seed: Harness, settings: Settings) -> str | None:
     """Why the patched harness is not worth a rollout, in words for its writer. None if nothing is wrong with it."""
-    return new_key(harness, parent, seed) or next(_faults(harness, parent, seed, settings), None)
+    return new_key(harness, parent, seed) or next(_faults(texts(harness), texts(parent), seed, settings), None)
 
 
 def new_key(harness: Harness, parent: Harness, seed: Harness) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 from curricle._checks import check_number, is_number
 from curricle._items import check_harness
+from curricle._line_diff import changed_lines
 from curricle._records import SEED, Harness, Journal, digest
 from curricle._retries import retrying
 from curricle._secrets import redact
@@ -166,10 +166,11 @@ def _key(brief: Brief) -> str:
 def short_diff(before: Harness, after: Harness) -> str:
     lines: list[str] = []
     for name in dict.fromkeys([*before, *after]):
-        old, new = before.get(name, ""), after.get(name, "")
-        if old != new:
-            changes = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=0)
-            lines += [f"{name}:", *(redact(line)[:400] for line in list(changes)[2:] if not line.startswith("@@"))]
+        if before.get(name) != after.get(name):
+            old, new = (redact(harness.get(name, "")).splitlines() for harness in (before, after))
+            lines.append(f"{name}:")
+            for removed, added in changed_lines(old, new):
+                lines += [*(f"-{line:.400}" for line in old[removed]), *(f"+{line:.400}" for line in new[added])]
     return _shortened("\n".join(lines), _DIFF_CHARACTERS)
 
 

@@ -17,13 +17,14 @@ from itertools import islice, product
 
 from curricle._errors import InputError, StoreError
 from curricle._key_shapes import is_word
-from curricle._records import SEED, Harness, digest
+from curricle._records import MODE, SEED, Harness, digest, texts
 from curricle._secrets import conceal, keys_in, remember_key, secret_spans
 from curricle.store.database import Database
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NAMED = re.compile(r"\[secret:([^\]\s]+)\]")
 _ANY_SECRET = re.compile(r"\[secret(?::([^\]\s]+))?\]")
+_HAS_MODES = "has_modes"
 _MOST_READINGS = 256
 _SHORTEST_SECRET = 8
 _log = logging.getLogger("curricle")
@@ -56,10 +57,11 @@ class CandidateTable:
         for name, text in seed.items():
             for variable in keys_in(text).values():
                 _log.warning(
-                    "The seed's %s holds the key %s. It is kept out of the run folder and reports, but a patch writer "
-                    "may see it and the winner will hold it. Have the harness read it from the environment.",
+                    "The seed's %s holds the key %s. It is kept out of the run folder and reports, but the winner "
+                    "will hold it. Have the harness read it from the environment.",
                     *(conceal(name), variable),
                 )
+        self._claim_modes()
 
     def add(self, candidate: str, parent: str | None, step: int, harness: Harness) -> None:
         """A candidate that is already there keeps its parent and step."""
@@ -110,6 +112,25 @@ class CandidateTable:
 
         return _NAMED.sub(value, text)
 
+    def _claim_modes(self) -> None:
+        """Refuse a seed whose modes have changed. Earlier releases stored none, and gave each file the seed's."""
+        modes = {name: mode for name, mode in self._seed.items() if name.endswith(MODE)}
+        stored = {row[0]: json.loads(row[1]) for row in self._database.query("SELECT id, components FROM candidates")}
+        with self._database.transaction():
+            now = json.loads(self._add_components(modes))
+            if not self._database.meta(_HAS_MODES):
+                for candidate, components in stored.items():
+                    components |= {name: mode for name, mode in now.items() if name.removesuffix(MODE) in components}
+                    sql = "UPDATE candidates SET components = ? WHERE id = ?"
+                    self._database.query(sql, [json.dumps(components), candidate])
+                self._database.set_meta(_HAS_MODES, True)
+            before = stored.get(SEED, now)
+            if changed := [name for name in before | now if name.endswith(MODE) and before.get(name) != now.get(name)]:
+                raise InputError(
+                    f"The seed harness has changed since this run began: {changed[0].removesuffix(MODE)!r} has another "
+                    "executable bit, encoding or kind of line end. Undo that, or use another run folder."
+                )
+
     def _add_components(self, harness: Harness) -> str:
         return json.dumps({conceal(name): self.add_text(text) for name, text in harness.items()})
 
@@ -152,7 +173,7 @@ class CandidateTable:
         if _has_id(redacted, candidate):
             return redacted
         options = [self._readings(name, text) for name, text in redacted.items()]
-        readings = [dict(zip(redacted, texts, strict=True)) for texts in islice(product(*options), _MOST_READINGS)]
+        readings = [dict(zip(redacted, one, strict=True)) for one in islice(product(*options), _MOST_READINGS)]
         if exact := next((reading for reading in readings if _has_id(reading, candidate)), None):
             with self._database.transaction():  # From now on it needs nothing of the environment.
                 sql = "UPDATE candidates SET components = ? WHERE id = ?"
@@ -216,7 +237,7 @@ def _redacted_from(redacted: str, original: str) -> dict[str, str] | None:
 
 
 def _has_id(harness: Harness, candidate: str) -> bool:
-    return candidate == f"c-{digest(harness, 10)}"
+    return candidate == f"c-{digest(texts(harness), 10)}"
 
 
 def _hash(text: str) -> str:

@@ -18,10 +18,11 @@ from curricle._wording import percent
 if TYPE_CHECKING:
     from curricle._project.handover import Asked
     from curricle._project.run import Finished, Start
+    from curricle._records import Event
 
 Config = Annotated[Path, typer.Argument(help="The config file, or the folder that holds curricle.toml.")]
 
-_FIELD_CHARACTERS = 1500
+_PRINTED_TOKENS = 6000
 
 
 def register(app: typer.Typer) -> None:
@@ -29,8 +30,23 @@ def register(app: typer.Typer) -> None:
     app.command()(tell)
 
 
-def ask(config: Config = Path(), as_json: AsJson = False) -> None:
+def ask(
+    config: Config = Path(),
+    from_folder: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="A harness edited by hand, to join the run as a candidate first."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Get the next brief, and a copy of the harness to edit. Asking again costs nothing and keeps your edits."""
+    hand_over(config, from_folder, as_json=as_json)
+
+
+def hand_over(
+    config: Path, by_hand: Path | None, rollouts: int | None = None, usd: float | None = None, *, as_json: bool = False
+) -> Finished | None:
+    """Print the next brief, or else how the search ended, which is then returned."""
+    hand_edit: dict[str, Any] = {}
     with resumable():
         from curricle._cli.commands.run import forecast, print_closing
         from curricle._cli.progress import watching
@@ -44,12 +60,24 @@ def ask(config: Config = Path(), as_json: AsJson = False) -> None:
                 if not start.recorded_rollouts:
                     watcher.say(forecast(start))
 
-            outcome = handover.ask(find_config(config), announce, watcher)
-    if isinstance(outcome, handover.Asked):
-        asked = _asked_as_json(outcome)
-        print_json(asked) if as_json else _print_brief(asked)
+            def follow(event: Event) -> None:
+                if event.kind == "verdict" and not event.data["scenarios"]:  # Only a hand edit has no batch.
+                    hand_edit.update({name: event.data[name] for name in ("accepted", "reason", "candidate")})
+                watcher(event)
+
+            outcome = handover.ask(find_config(config), announce, follow, by_hand, rollouts, usd)
+    if as_json:
+        shown = _asked_as_json(outcome) if isinstance(outcome, handover.Asked) else _finished_as_json(outcome)
+        print_json(shown | ({"hand_edit": hand_edit or None} if by_hand else {}))
     else:
-        print_json(_finished_as_json(outcome)) if as_json else print_closing(outcome)
+        if by_hand:
+            say(
+                _verdict(hand_edit["accepted"], hand_edit["reason"])
+                if hand_edit
+                else "The run has that harness already."
+            )
+        _print_brief(_asked_as_json(outcome)) if isinstance(outcome, handover.Asked) else print_closing(outcome)
+    return None if isinstance(outcome, handover.Asked) else outcome
 
 
 def tell(
@@ -75,16 +103,18 @@ def tell(
             {"accepted": verdict.accepted, "reason": verdict.reason, "candidate": verdict.candidate, "examples": runs}
         )
     else:
-        say(f"{'Accepted' if verdict.accepted else 'Not accepted'}: {verdict.reason.rstrip('.')}.\nNext: curricle ask")
+        say(f"{_verdict(verdict.accepted, verdict.reason)}\nNext: curricle ask")
+
+
+def _verdict(accepted: bool, reason: str) -> str:
+    return f"{'Accepted' if accepted else 'Not accepted'}: {reason.rstrip('.')}."
 
 
 def _asked_as_json(asked: Asked) -> dict[str, Any]:
-    from curricle._items import plain_value
     from curricle._project.proposers import brief_as_json
-    from curricle.store.database import to_json
 
     terms = {"parent": asked.brief.parent_id, "files": asked.terms.files, "rules": asked.terms.rules}
-    brief = to_json(plain_value(brief_as_json(asked.brief) | terms))
+    brief = json.dumps(brief_as_json(asked.brief) | terms)
     return {
         "done": False,
         "folder": str(asked.folder),
@@ -110,23 +140,28 @@ def _finished_as_json(finished: Finished) -> dict[str, Any]:
 
 
 def _print_brief(asked: dict[str, Any]) -> None:
+    from curricle._project.proposers import fitted
+
     brief = asked["brief"]
     budget = f" of {asked['max_rollouts']:,}" if asked["max_rollouts"] else ""
     say(f"Step {brief['step']}, after {asked['rollouts']:,}{budget} rollouts.")
     if brief["pattern"]:
         say(brief["pattern"])
-    for example in brief["examples"]:
-        say(f"\n{example['id']} scored {percent(example['score'])}")
-        for name in ("input", "output", "feedback", "trace"):
-            if example[name] not in (None, ""):
-                say(f"  {name}: {_shortened(example[name])}")
-    if brief["more_examples"]:
-        say("\nOther runs, of which --json has more:")
-    for example in brief["more_examples"]:
-        said = " ".join(f"{example['input']:.200} | {example['feedback']:.200}".split())
-        say(f"  {example['id']} scored {percent(example['score'])}: {said}")
+    examples = brief["examples"] + brief["more_examples"]
+    whole = [{name: one[name] for name in ("pattern", "input", "output", "feedback", "trace")} for one in examples]
+    for number, (example, fields) in enumerate(zip(examples, shown := fitted(whole, _PRINTED_TOKENS), strict=True)):
+        if number == len(brief["examples"]):
+            say("\nEarlier runs, for context:")
+        say(f"\n{_indented(example['id'])} scored {percent(example['score'])}")
+        for name, value in fields.items():
+            if value not in (None, ""):
+                say(f"  {name}: {_indented(value)}")
+    if shown != whole:
+        say("\nLong fields were cut at [...]. --json has them whole.")
     for attempt in brief["failed_attempts"]:
-        say(f"\nAn earlier edit was {_shortened(attempt)}")
+        say(f"\nAn earlier edit: {_indented(attempt)}")
+    for patch in brief["kept_patches"]:
+        say(f"\nAn earlier edit that was kept: {_indented(patch)}")
     say(f"\nEdit the files in {asked['folder']}")
     if brief["files"] != ["*"]:
         say(f"Change only those that match: {', '.join(brief['files'])}")
@@ -135,10 +170,8 @@ def _print_brief(asked: dict[str, Any]) -> None:
     say('Then: curricle tell --note "what the edit does", or curricle tell --decline "why not"')
 
 
-def _shortened(value: Any) -> str:
+def _indented(value: Any) -> str:
+    """So that no line of it can pass for another example."""
     from curricle._items import as_text
 
-    text, half = as_text(value), _FIELD_CHARACTERS // 2
-    if len(text) > _FIELD_CHARACTERS:
-        text = f"{text[:half]} [... --json has it all ...] {text[-half:]}"
-    return text.replace("\n", "\n    ")
+    return as_text(value).replace("\n", "\n    ")
