@@ -77,6 +77,16 @@ _WORDS = {
         r"|\bE(CONNREFUSED|CONNRESET|AI_AGAIN|NETUNREACH)\b"
     ),
 }
+# Providers send these under any status. An agent's own output may say the same of a customer, so that is not searched.
+_MONEY = r"(credits?|balance|(spend(ing)?|billing)[_ ](limit|cap))(?![a-z]| card)"
+_NO_CREDIT = re.compile(
+    rf"(insufficient|not enough|out of|no remaining|used (all|up)|exhausted|depleted|exceeded|reached|hit)"
+    rf"([_ ](your|its|the|all|of|available|account|included|monthly|prepaid|api))*[_ ]{_MONEY}"
+    rf"|{_MONEY}( (limit|is|are|has|have|been|was))* (insufficient|not enough|exhausted|depleted|exceeded|reached"
+    r"|used up|too low|run out)|exceeded_current_quota|spend_limit_reached|budget has been exceeded"
+    r"|Arrearage|account is in good standing|余额不足",
+    re.IGNORECASE,
+)
 _TOO_LONG = re.compile(
     r"context[ _]?(length|window|size|limit)|(prompt|input|request|string|messages?)( is| was| are)? too (long|large)"
     r"|too many (input )?tokens(?!, please wait| per)|input tokens exceed|exceeds the maximum number of tokens"
@@ -196,7 +206,10 @@ def _of(names: list[str], status: int | None, message: str) -> Fault:
     status = status or _status_in(message)
     if status == 403 and is_moderated(message):
         return Fault.OWN
-    if faults or status or named(_FROM_A_CLIENT) or names in ([""], ["Error"]):
+    from_a_client = faults or status or named(_FROM_A_CLIENT)
+    if from_a_client and _NO_CREDIT.search(message):
+        return Fault.ACCOUNT
+    if from_a_client or names in ([""], ["Error"]):
         faults += [fault for fault, pattern in _WORDS.items() if pattern.search(message)]
     # An overloaded server may mention the context too. A rate limit that one request exceeds by itself never passes.
     if _TOO_LONG.search(message) and (status not in (408, 429, 502, 503, 504, 529) or "equest too large" in message):

@@ -74,7 +74,11 @@ def test_a_reasoning_effort_that_the_model_does_not_take_is_named():
 
 
 @pytest.mark.parametrize(
-    ("fault", "paid"), [(error(200, {"error": {"code": 429}}), 1), (Reply("Half a", finish_reason="error"), 2)]
+    ("fault", "paid"),
+    [
+        (error(200, {"error": {"code": 429}}), 1),
+        *[(Reply("Half a", finish_reason=why), 2) for why in ("error", "insufficient_system_resource", "abort", None)],
+    ],
 )
 def test_an_error_inside_a_200_is_retried_and_charged_if_it_was_billed(fault, paid):
     journal = new_journal()
@@ -82,6 +86,15 @@ def test_an_error_inside_a_200_is_retried_and_charged_if_it_was_billed(fault, pa
         assert client_of(server, journal, **PRICES).text("Write.") == "Whole."
     assert server.requests[0] == server.requests[1]
     assert journal.usd == pytest.approx(paid * CALL_USD)
+
+
+@pytest.mark.parametrize(
+    ("reason", "used"),
+    [("end_turn", "First"), ("STOP", "First"), ("eos", "First"), ("model_length", "Again"), ("RECITATION", "Again")],
+)
+def test_a_reply_is_used_only_if_its_finish_reason_says_that_it_is_whole(reason, used):
+    with ScriptedServer([Reply("First", finish_reason=reason), "Again"]) as server:
+        assert client_of(server).text("Write.") == used
 
 
 def test_billed_errors_stop_at_the_ceiling():

@@ -27,6 +27,13 @@ ANSWERS = [
     (400, error("Your credit balance is too low to access the Anthropic API."), Fault.ACCOUNT),
     (429, error(QUOTA, code="insufficient_quota"), Fault.ACCOUNT),
     (402, error("Pay up."), Fault.ACCOUNT),
+    (429, error("Your team has either used all available credits or reached its spending limit."), Fault.ACCOUNT),
+    (429, error("Your prepayment credits are depleted. See https://ai.google.dev."), Fault.ACCOUNT),
+    (429, error("The project has exceeded its monthly spending cap."), Fault.ACCOUNT),
+    (500, error("insufficient balance (1008)"), Fault.ACCOUNT),
+    (400, error("Please make sure your account is in good standing.", code="Arrearage"), Fault.ACCOUNT),
+    (429, error("Rate limit exceeded. Add 10 credits to unlock more requests."), Fault.OUTAGE),
+    (400, error("The thinking budget exceeded max_tokens."), Fault.OWN),
     (403, error("Country not supported."), Fault.ACCOUNT),
     (401, error("No."), Fault.KEY),
     (400, [error("API key not valid. Please pass a valid API key.", code=400)], Fault.KEY),
@@ -124,6 +131,7 @@ def ending_in(last):
         (ending_in("ValueError: 429 is not a prime"), Fault.OWN),
         (ending_in("TimeoutError"), Fault.OWN),
         (ending_in("openai.RateLimitError: slow") + "retried\n" + ending_in("KeyError: 'answer'"), Fault.OWN),
+        ("The refund failed: insufficient balance", Fault.OWN),
         ("HTTP 429, retrying\nThe answer has no total.", Fault.OWN),
     ],
     ids=lambda value: value[-40:],
@@ -149,7 +157,7 @@ def test_a_label_is_read_back_whatever_follows_it(text, fault, padding):
 
 
 def test_retries_wait_as_long_as_asked_and_stop_at_a_refusal(monkeypatch):
-    monkeypatch.setattr("curricle._retries.time.sleep", (waits := []).append)
+    monkeypatch.setattr("time.sleep", (waits := []).append)
     slow_down = curricle.Outage()
     slow_down.retry_after = 7
     errors = iter([ConnectionError(), slow_down, ConnectionError(), through_openai(401, {})])

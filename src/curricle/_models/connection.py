@@ -17,10 +17,11 @@ from uuid import uuid4
 from curricle._errors import CurricleError, InputError
 from curricle._models.errors import ModelUnavailable, PromptTooLong, Rejected
 from curricle._models.pace import Pace
+from curricle._models.replies import finish
 from curricle._models.tokens import clip
 from curricle._outages import Fault, classify_response, refusal
 from curricle._records import Journal, Model
-from curricle._retries import Backoff
+from curricle._retries import retried
 from curricle._secrets import declare_secret, redact
 
 T = TypeVar("T")
@@ -51,14 +52,11 @@ class Connection:
 
     def retried(self, call: Callable[[], T]) -> T:
         """Repeats a call after a passing outage. Once that has failed, each call gets one try until one is answered."""
-        backoff = Backoff(0 if self._is_down else _RETRIES, _FIRST_WAIT)
-        while True:
-            try:
-                return call()
-            except ModelUnavailable as outage:
-                if not backoff.waited(f"{self._model.name}: {outage}"):
-                    self._is_down = True
-                    raise
+        try:
+            return retried(call, self._model.name, retries=0 if self._is_down else _RETRIES, wait=_FIRST_WAIT)
+        except ModelUnavailable:
+            self._is_down = True
+            raise
 
     def post(self, path: str, request: Mapping[str, Any]) -> Any:
         """One try. Gives the reply's JSON, or its text if it is none. Raises ErrorReply and ModelUnavailable."""
@@ -109,8 +107,8 @@ def error_inside(body: Any) -> ErrorReply | None:
     match body:
         case {"error": error} if error:
             pass
-        case {"choices": [{"finish_reason": "error"} as choice, *_]}:
-            error = choice.get("error") or "the reply broke off"
+        case {"choices": [{"finish_reason": reason} as choice, *_]} if finish(reason) == "broken":
+            error = choice.get("error") or f"the reply broke off, with the finish reason {reason!r}"
         case _:
             return None
     code = str(error.get("code") if isinstance(error, dict) else "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import threading
@@ -10,7 +9,6 @@ from base64 import b64decode, b64encode
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -95,27 +93,19 @@ def _model_file(name: str) -> str:
     return kept if isinstance(kept, str) else str(hf_hub_download(ONNX_MODEL, name))
 
 
-def _load_tokenizer() -> Any:
-    from tokenizers import Tokenizer
-
-    settings = json.loads(Path(_model_file("tokenizer.json")).read_text(encoding="utf-8"))
-    # Set in the file's own terms, since the calls for it changed in tokenizers 1.0, which also added compiling.
-    settings["padding"] = None
-    settings["truncation"] = {"max_length": _MAX_TOKENS, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
-    tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-
-
 def _load_onnx() -> Encode:
     try:
         import onnxruntime
+        from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
             options.intra_op_num_threads = int(threads)
-        tokenizer = _load_tokenizer()
+        tokenizer = Tokenizer.from_file(_model_file("tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(_MAX_TOKENS)
         session = onnxruntime.InferenceSession(_model_file("onnx/model.onnx"), options, ["CPUExecutionProvider"])
     except Exception as error:  # The hub, its HTTP client and the runtime share no base class.
         raise InputError(

@@ -17,7 +17,7 @@ from curricle._models.connection import (
     reported_tokens,
 )
 from curricle._models.errors import ModelUnavailable, Rejected
-from curricle._models.replies import without_reasoning
+from curricle._models.replies import finish, without_reasoning
 from curricle._models.tokens import count_tokens, least_tokens
 from curricle._records import Journal, Model
 
@@ -107,11 +107,12 @@ class Endpoint:
     def _ending(self, body: Any, messages: Messages, text: str) -> Ending:
         choice, prompt = body["choices"][0], "\n".join(message["content"] for message in messages)
         read, written = reported_tokens(body, "prompt_tokens"), _reported_output(body)
-        if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
+        said = finish(choice.get("finish_reason", "stop"))  # A server that never gives one has to be trusted.
+        if choice["message"].get("refusal") or said == "refusal":
             return "refusal"
         if _SMALLEST_CONTEXT <= read < least_tokens(prompt):  # Ollama drops what does not fit, and says nothing.
             return "context"
-        if choice.get("finish_reason") != "length":
+        if said == "whole":
             return "whole"
         if 0 < written < self._model.max_output_tokens / 2 and min(read, count_tokens(prompt)) >= _SMALLEST_CONTEXT:
             return "context"

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -29,6 +29,18 @@ class Answer(BaseModel):
 
 
 A = TypeVar("A", bound=Answer)
+
+
+def finish(reason: object) -> Literal["whole", "length", "refusal", "broken"]:
+    """What a finish reason says of its reply. Providers keep adding reasons, so an unknown one is a break."""
+    match str(reason).lower():
+        case "stop" | "stop_sequence" | "end_turn" | "eos" | "eos_token" | "complete" | "tool_calls" | "tool_call":
+            return "whole"
+        case "length" | "max_tokens" | "model_length" | "model_context_window_exceeded":
+            return "length"
+        case "content_filter" | "refusal" | "safety" | "recitation" | "sensitive" | "guardrail_intervened":
+            return "refusal"
+    return "broken"
 
 
 def without_reasoning(reply: str) -> str:

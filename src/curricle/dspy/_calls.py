@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 from dspy.utils.callback import BaseCallback
 
-from curricle.gepa._models import UNFINISHED
+from curricle.gepa._models import is_cut_off
 
 
 class Calls(BaseCallback):
@@ -37,8 +37,7 @@ class Calls(BaseCallback):
     def cut_off(self) -> bool:
         """The last reply did not end by itself. DSPy's JSON adapter would mend it into a shorter text."""
         replies = [entry.get("response") for entry in self._caller.history[-1:]]
-        choices = [choice for reply in replies for choice in getattr(reply, "choices", [reply])]
-        return any(getattr(choice, "finish_reason", None) in UNFINISHED for choice in choices)
+        return any(is_cut_off(choice) for reply in replies for choice in getattr(reply, "choices", [reply]))
 
     @property
     def unrecovered(self) -> list[BaseException]:

@@ -10,15 +10,23 @@ from typing import Any
 from gepa.lm import LM
 
 from curricle._awaiting import awaited
-from curricle._models.replies import without_reasoning
+from curricle._models.replies import finish, without_reasoning
 
-UNFINISHED = ("length", "content_filter", "error")
 CUT_OFF = "the reflection model's reply was cut off; ask for a shorter text, or raise its max_tokens"
 _FENCE = "```"
 
 
 class UnusableReply(Exception):
     """The reflection model answered and was paid, but its answer is no patch."""
+
+
+def is_cut_off(choice: Any) -> bool:
+    """LiteLLM and DSPy turn a finish reason that they do not know into "stop", so the provider's own is read too."""
+    reasons = [getattr(choice, "finish_reason", "stop")]
+    match getattr(choice, "provider_specific_fields", None) or getattr(choice, "provider_data", None):
+        case {"native_finish_reason": own} | {"choices": [{"finish_reason": own}, *_]}:
+            reasons.append(own)
+    return any(finish(reason) != "whole" for reason in reasons)
 
 
 class ReflectionModel:
@@ -43,7 +51,7 @@ class ReflectionModel:
 
     def _note_ending(self, choices: list[Any]) -> None:
         LM._check_truncation(self._model, choices)
-        self._call.cut_off = any(getattr(choice, "finish_reason", None) in UNFINISHED for choice in choices)
+        self._call.cut_off = any(map(is_cut_off, choices))
 
 
 class TaskModel:

@@ -40,8 +40,9 @@ def test_an_async_metric_and_an_async_program_are_awaited(server):
 
 
 @pytest.mark.parametrize("text", ['{"new_instruction": "refund => billing, and', "<think>Let me"])
-def test_a_cut_off_reflection_is_no_patch(server, caplog, text):
-    server.script = lambda request: Reply(text, finish_reason="length") if is_reflection(request) else model(request)
+@pytest.mark.parametrize("reason", ["length", "insufficient_system_resource"])
+def test_a_cut_off_reflection_is_no_patch(server, caplog, text, reason):
+    server.script = lambda request: Reply(text, finish_reason=reason) if is_reflection(request) else model(request)
     assert len(optimize(server.url, max_metric_calls=60).detailed_results.candidates) == 1
     assert "reply was cut off" in caplog.text
 

@@ -21,8 +21,9 @@ def named(server):
     return LM("openai/gpt-4.1-mini", api_base=server.url, api_key="scripted", num_retries=0, max_retries=0)
 
 
-def test_gepas_own_model_says_when_it_was_cut_off_and_is_still_billed(server):
-    server.script = [Reply("Mind the", finish_reason="length"), "Whole."]
+@pytest.mark.parametrize("reason", ["length", "error", "insufficient_system_resource", "model_length"])
+def test_gepas_own_model_says_when_it_was_cut_off_and_is_still_billed(server, reason):
+    server.script = [Reply("Mind the", finish_reason=reason), "Whole."]
     checked = ReflectionModel(paid := named(server))
     with pytest.raises(UnusableReply, match="cut off"):
         checked("Rewrite it.")
