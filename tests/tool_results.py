@@ -1,6 +1,10 @@
 """Records as evaluation tools write them."""
 
+import csv
+
 from recorded_runs import REQUEST
+
+from curricle._readers.scores import read_results
 
 
 def promptfoo(city, failure=0, prompt=0, position=0):
@@ -40,3 +44,15 @@ def simulation(name, end="user_stop", **checks):
     call = {"id": "c", "name": "pay", "arguments": {"sum": 2}}
     messages = [REQUEST, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "id": "c", "error": False}]
     return {"id": name, "task_id": name, "termination_reason": end, "reward_info": checks or None, "messages": messages}
+
+
+def table(path, rows):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def read_scores(path, options=None):
+    return read_results(path, options).scores

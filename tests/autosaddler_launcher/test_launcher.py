@@ -83,7 +83,7 @@ def test_the_example_runs_and_its_run_folder_can_be_ingested(installed, tmp_path
 
 def test_an_unchanged_config_gets_every_policy_and_is_left_as_it_was(installed, tmp_path):
     config = write_config(tmp_path)
-    config.write_bytes(saved := config.read_text().replace("\n", "\r\n").encode("utf-16"))
+    config.write_bytes(saved := config.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     result = launch(config)
     assert {batch["provenance"]["policy"] for batch in events(result.run_dir, "BatchSampled")} == {"curricle"}
     assert result.interval[0] <= result.development_score <= result.interval[1]

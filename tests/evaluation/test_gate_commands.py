@@ -3,9 +3,11 @@ import sys
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from report_runs import search
 
 from curricle._cli.main import main
+from curricle._report.export import as_csv, as_json_lines
 from curricle.store.database import Database
 
 
@@ -106,6 +108,114 @@ def test_compare_takes_both_sides_from_one_file(curricle):
     status, printed = curricle("compare old.csv", old=WEAK)
     assert status == 2
     assert "Give NEW" in printed
+
+
+def test_lower_is_better_mirrors_the_verdict_and_keeps_the_figures(curricle):
+    files = {"old": scores([0.1] * 30), "new": scores([0.6] * 29 + [""])}
+    status, printed = curricle("compare old.csv new.csv --lower-is-better --json", **files)
+    result = json.loads(printed)
+    assert (status, len(result["broken"]), result["unchecked"]) == (1, 29, ["t29"])
+    assert [result["old_mean"], result["new_mean"], result["difference"]] == pytest.approx([0.1, 0.6, 0.5])
+    assert 0 < result["low"] < result["best_case"] < 0.5 < result["worst_case"] < result["high"]
+    assert curricle("compare new.csv old.csv --lower-is-better")[0] == 0
+    for mark, broken in ((0.1, 29), (0.6, 0)):
+        _, printed = curricle(f"compare old.csv new.csv --lower-is-better --pass-mark {mark} --json")
+        assert len(json.loads(printed)["broken"]) == broken
+
+
+@pytest.mark.parametrize("header", ["task_id,task,score", "id,task,score", "name,scenario,score"])
+def test_a_column_for_the_kind_of_task_is_not_taken_for_the_task(curricle, header):
+    old, new = ([header, *(f"t{n},kind {n % 2},{int((n < 4) == side)}" for n in range(8))] for side in (True, False))
+    status, printed = curricle("compare old.csv new.csv --max-broken 0 --allow-undecided", old=old, new=new)
+    assert status == 2
+    assert (advice := f"--column task={header.partition(',')[0]}") in printed
+    assert len(json.loads(curricle(f"compare old.csv new.csv {advice} --json")[1])["broken"]) == 4
+
+
+def test_beside_a_scenario_an_id_names_the_run(curricle):
+    rows = ["id,scenario,score", "r1,a,1", "r2,a,0"]
+    assert json.loads(curricle("compare a.csv a.csv --json", a=rows)[1]).items() >= {"tasks": 1, "rollouts": 4}.items()
+
+
+def test_two_measures_are_not_compared_unless_the_user_says_that_they_are_one(curricle):
+    status, printed = curricle("compare old.csv new.csv", old=WEAK, new=["task,passed", *STRONG[1:]])
+    assert status == 2
+    assert "by 'score', and new.csv by 'passed'" in printed
+    assert curricle("compare old.csv new.csv --new-column score=passed")[0] == 0
+    assert "disagree" in curricle("compare a.csv a.csv", a=["task,score,reward", "a,0.6,0.9"])[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tasks", "broken"),
+    [
+        ("a,1 b,0.5 Total,1.5 Average,75%", "a,1 b,0 Total,1 Average,50%", 2, ["b"]),
+        ("a,1 b,1 Mean,1", "a,1 b,0 Mean,0.5", 2, ["b"]),
+        ("a,1 b,1 sum,1", "a,1 b,1 sum,0", 3, ["sum"]),
+        ("a,1 b,1 mean,1", "a,1 b,1 mean,0", 3, ["mean"]),
+        ("a,1 b,0 mean,0.5", "a,1 b,0 mean,0", 3, ["mean"]),
+        ("a,1 b,0 total,1", "a,0 b,0 total,0", 3, ["a", "total"]),
+        ("a,1 b,0 mean,0.5 c,1", "a,1 b,0 mean,0.5 c,1", 4, []),
+    ],
+)
+def test_a_row_is_a_total_only_if_the_sums_bear_that_out(curricle, old, new, tasks, broken):
+    files = {"old": ["task,score", *old.split()], "new": ["task,score", *new.split()]}
+    result, _ = json.JSONDecoder().raw_decode(curricle("compare old.csv new.csv --json", **files)[1])
+    assert (result["tasks"], result["broken"], result["coverage"]) == (tasks, broken, 1)
+
+
+def test_a_total_that_the_rows_contradict_is_refused(curricle):
+    status, printed = curricle("compare a.csv a.csv", a=["task,score", "a,1", "b,1", "Total,3"])
+    assert status == 2
+    assert "'Total' is 3" in printed and "add up to 2" in printed
+
+
+def test_ids_pair_across_the_formats_that_eval_writes(curricle, tmp_path):
+    names = ["-a", "'-a", "=b", "+1", "@c", "d;=e", "# f", "task", "007", "it's", "mean"]
+    rows = [{"task": name, "score": 1, "output": "x\ntask,id,name,score,input\ny"} for name in names]
+    (tmp_path / "a.csv").write_text("".join(as_csv(rows, list(rows[0]))), newline="")
+    (tmp_path / "a.jsonl").write_text("".join(as_json_lines({**row, "score": 0} for row in rows)))
+    assert json.loads(curricle("compare a.csv a.jsonl --json")[1])["broken"] == sorted(names)
+
+
+def with_details(tmp_path, name, outputs, feedback):
+    rows = [
+        {"task": task, "score": int(output == "Oslo"), "input": f"Question {task}", "output": output}
+        | {"feedback": "" if output == "Oslo" else feedback}
+        for task, output in outputs.items()
+    ]
+    (tmp_path / name).write_text("".join(as_json_lines(rows)))
+
+
+def test_broken_and_fixed_tasks_are_shown_old_beside_new(curricle, tmp_path):
+    with_details(tmp_path, "old.jsonl", {"a": "Oslo", "b": "Rome", "c": "Oslo"}, "Wrong country")
+    with_details(tmp_path, "new.jsonl", {"a": "[red]Bergen\x1b[2J", "b": "Oslo", "c": "Oslo"}, "Wrong city")
+    broken, fixed = curricle("compare old.jsonl new.jsonl")[1].split("\nBroken\n")[1].split("\nFixed\n")
+    assert ["Input:", "Question", "a", "Output:", "Oslo", "Output:", r"[red]Bergen\x1b[2J"] in map(
+        str.split, broken.split("\n")
+    )
+    assert "Wrong city" in broken and "Wrong country" in fixed and "Question c" not in broken + fixed
+
+
+def test_users_text_stays_text_in_markdown(curricle, tmp_path):
+    hostile = ["a | b \\| c", "`` `x` @team #1", "<img src=x> [a](b) **c**", "# Title", "ends in \\"]
+    with_details(tmp_path, "old.jsonl", {"`|<b>": "Oslo"}, "")
+    with_details(tmp_path, "new.jsonl", {"`|<b>": "\n\n".join(hostile[:3])}, "\n".join(hostile[3:]))
+    status, printed = curricle("compare old.jsonl new.jsonl --markdown --max-broken 0")
+    blocks = MarkdownIt().enable("table").parse(printed)
+    parts = [part for block in blocks for part in block.children or ()]
+    assert (status, [block.type for block in blocks].count("td_open")) == (1, 3)
+    assert {part.content for part in parts if part.type == "code_inline"} >= {"`|<b>", *hostile}
+    assert {part.content for part in parts if part.type == "html_inline"} == {"<br>"}
+
+
+def test_long_outputs_are_shown_where_they_differ_and_fit_in_a_comment(curricle, tmp_path):
+    for name, score, end in (("old", 1, "right"), ("new", 0, "wrong")):
+        texts = {"input": "i" * 9000, "output": "o" * 2000 + end, "feedback": "f" * 9000}
+        rows = ({"task": f"{n}" + "t" * 500, "score": (score + n) % 2, **texts} for n in range(200))
+        (tmp_path / f"{name}.jsonl").write_text("".join(as_json_lines(rows)))
+    _, printed = curricle("compare old.jsonl new.jsonl --markdown")
+    assert "oright" in printed and "owrong" in printed and "of 100" in printed
+    assert len(printed) < 65_536
 
 
 def test_a_run_or_its_export_compares_the_winner_with_the_seed(curricle, tmp_path):

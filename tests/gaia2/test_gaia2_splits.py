@@ -88,7 +88,7 @@ def test_a_damaged_or_clashing_scenario_is_named(folder, damage, message):
 
 def test_manifests_names_and_patterns_can_be_mixed(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"search": ["s1", "s2"], "time": ["t1"]}))
-    (tmp_path / "b.json").write_text(json.dumps({"time": ["t2"]}), encoding="utf-16")
+    (tmp_path / "b.json").write_text(json.dumps({"time": ["t2"]}), encoding="utf-8-sig")
     selections = {"train": ["a.json"], "validation": ["b.json", "u[1]"], "test": ["v*"]}
     splits = read_splits(selections, {"s1", "s2", "t1", "t2", "u[1]", "u1", "v2", "v1"}, tmp_path)
     assert splits == {"train": ["s1", "s2", "t1"], "validation": ["t2", "u[1]"], "test": ["v1", "v2"]}

@@ -1,14 +1,12 @@
 """Each tool's results, in the shapes that its own source writes."""
 
-import csv
 import json
 
 import pytest
 from recorded_runs import ANSWER, REQUEST, harbor_result, inspect_sample, write, zstandard_zip
-from tool_results import lm_sample, promptfoo, simulation
+from tool_results import lm_sample, promptfoo, read_scores, simulation, table
 
 from curricle._errors import InputError
-from curricle._readers.scores import read_scores
 from curricle._readers.traces import read_traces
 
 
@@ -18,14 +16,6 @@ def read(path, **options):
 
 def scores(path, **options):
     return [trial.score for trial in read(path, **options)]
-
-
-def table(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
 
 
 @pytest.mark.parametrize("form", ["json", "jsonl", "before failureReason"])

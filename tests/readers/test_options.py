@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from recorded_runs import REQUEST, write
+from tool_results import read_scores
 
 from curricle._errors import InputError
-from curricle._readers import limits, records
-from curricle._readers.scores import read_scores
+from curricle._readers import limits
 from curricle._readers.tasks import read_tasks
 from curricle._readers.traces import read_traces
 
@@ -110,7 +110,7 @@ def test_ingest_joins_a_report_to_a_folder_of_trajectories(tmp_path):
 
 @pytest.mark.parametrize("read", [read_scores, read_tasks])
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "wrapped.json"])
-def test_rows_are_counted_before_they_are_built(tmp_path, monkeypatch, read, name):
+def test_the_limit_on_rows_counts_only_records(tmp_path, monkeypatch, read, name):
     def save(count):
         rows = [{"id": n, "score": 1} for n in range(count)]
         if name == "a.csv":
@@ -121,34 +121,5 @@ def test_rows_are_counted_before_they_are_built(tmp_path, monkeypatch, read, nam
 
     monkeypatch.setattr(limits, "ROWS", 3)
     assert len(read(save(3))) == 3
-    monkeypatch.delattr(records, "json_records")
-    monkeypatch.delattr(records, "table_records")
     with pytest.raises(InputError, match="limit of 3 rows"):
         read(save(4))
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        *((text, "cp1252") for text in ["é", "à la", "così", "€5 “ok”", "Grüße", "¿Dónde?"]),
-        ("Привет, как твои дела сегодня утром", "cp1251"),
-        ("注文をキャンセルしてください", "shift_jis"),
-        ("请取消我的订单", "gbk"),
-    ],
-)
-def test_short_files_in_legacy_encodings(tmp_path, caplog, text, encoding):
-    (tmp_path / "a.csv").write_bytes(f'id,input\n1,"{text}"\n'.encode(encoding))
-    assert read_tasks(tmp_path / "a.csv")[0].input == text
-    assert caplog.text.count("is not UTF-8") == 1
-
-
-def test_one_zero_byte_does_not_make_a_file_utf_16(tmp_path):
-    (tmp_path / "a.csv").write_bytes("task,score\nrefund-1\0,1\ncafé-2,0.5\nrefund-3,0\nrefund-4,0.25\n".encode())
-    assert list(read_scores(tmp_path / "a.csv"))[:2] == ["refund-1", "café-2"]
-
-
-def test_a_late_or_stray_legacy_byte_spoils_nothing_else(tmp_path):
-    lines = [b"input", *[b"x" * 1000] * 100, "日本語".encode(), "café".encode("cp1252")]
-    for kept in (lines, [lines[0], *lines[-2:]]):
-        (tmp_path / "a.csv").write_bytes(b"\n".join(kept))
-        assert {"日本語", "café"} <= {item.input for item in read_tasks(tmp_path / "a.csv")}

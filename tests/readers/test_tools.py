@@ -22,10 +22,10 @@ from recorded_runs import (
     write,
     zstandard_zip,
 )
+from tool_results import read_scores
 
 from curricle._errors import InputError
 from curricle._readers.harbor import read_harbor_trial
-from curricle._readers.scores import read_scores
 from curricle._readers.traces import read_traces
 from curricle._records import Unreadable
 
@@ -237,7 +237,7 @@ def test_activesaddler_tags_come_along(tmp_path):
     }
     events = autosaddler_events(("train_before", "a", "task_failure", 0, {}), changes=[change])
     (trial,) = read_traces(write(tmp_path / "events.jsonl", events))
-    assert (trial.labels, trial.feedback) == (("Guesses",), "Why")
+    assert (trial.tags, trial.feedback) == (("Guesses",), "Why")
 
 
 def test_autosaddler_traces_outside_the_run_and_newer_schemas_are_not_read(tmp_path):
@@ -255,7 +255,7 @@ def test_autosaddler_traces_outside_the_run_and_newer_schemas_are_not_read(tmp_p
 def test_autosaddler_v1_registry(tmp_path):
     write(tmp_path / "pattern_registry.json", {"metadata": {}, "patterns": {}})  # Stale once the packed one exists.
     (tmp_path / "pattern_registry.json.gz").write_bytes(gzip.compress(json.dumps(autosaddler_registry()).encode()))
-    assert [(trial.scenario, trial.score, trial.labels, trial.feedback) for trial in read_traces(tmp_path)] == [
+    assert [(trial.scenario, trial.score, trial.tags, trial.feedback) for trial in read_traces(tmp_path)] == [
         ("a", 0, ("Guesses dates",), "It assumed the year."),
         ("b", 0, ("Guesses dates", "Stops early"), "It read one page."),
     ]

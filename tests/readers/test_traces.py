@@ -49,24 +49,6 @@ def test_a_bad_row_is_named_and_the_rest_are_read(tmp_path, bad):
     assert problem.where.endswith("a.csv, line 4")
 
 
-@pytest.mark.parametrize(("indent", "line"), [(2, 8), (None, 1)])
-def test_a_bad_element_of_an_array_is_named_and_the_rest_are_read(tmp_path, indent, line):
-    text = json.dumps(
-        [{"id": name, "score": score} for name, score in zip("abc", [0, 5, 0], strict=True)], indent=indent
-    )
-    (tmp_path / "a.json").write_text(text.replace("5", "oops"))
-    trials, (problem,) = read(tmp_path / "a.json")
-    assert [trial.id for trial in trials] == ["a", "c"]
-    assert problem.where.endswith(f"line {line}")
-
-
-def test_an_array_that_was_cut_short_keeps_its_whole_elements(tmp_path):
-    (tmp_path / "a.json").write_text(f"[{row('a')}, {row('b')[:10]}")
-    trials, (problem,) = read(tmp_path / "a.json")
-    assert [trial.id for trial in trials] == ["a"]
-    assert "cut short" in problem.problem
-
-
 def test_a_line_past_the_limit_is_skipped(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "RECORD_SIZE", 100)
     (tmp_path / "a.jsonl").write_text("\n".join([row("a"), row("b" * 500), row("c"), "?"]))
@@ -153,7 +135,7 @@ def test_a_folder_of_mixed_formats(tmp_path):
     write(tmp_path / ".cache/a.jsonl", [{"id": "hidden", "score": 0}])
     (tmp_path / "notes.txt").write_text("Not data")
     (tmp_path / "prices.csv").write_text("fruit,price\napple,1\npear,2\n")
-    (tmp_path / "sheet.xlsx").write_bytes(b"PK\3\4")
+    (tmp_path / "sheet.xlsx").write_bytes(b"PK\3\4\x14\0")
     (tmp_path / "logs/loop").symlink_to(tmp_path)
     trials, problems = read(tmp_path)
     assert [trial.scenario for trial in trials] == ["from-are", "from-harbor", "sums/x", "3"]

@@ -15,6 +15,8 @@ Column = Annotated[
     list[str] | None,
     Option("--column", metavar="FIELD=NAME", help="Where to find a field, such as score=reward. Repeatable."),
 ]
+OldColumn = Annotated[list[str] | None, Option("--old-column", metavar="FIELD=NAME", help="--column for OLD alone.")]
+NewColumn = Annotated[list[str] | None, Option("--new-column", metavar="FIELD=NAME", help="--column for NEW alone.")]
 Records = Annotated[
     str | None, Option("--records", metavar="PATH", help="Where the records are in a JSON file, such as report.cases.")
 ]
@@ -22,8 +24,8 @@ Where = Annotated[
     list[str] | None,
     Option("--where", metavar="NAME=VALUE", help="Read only such records, such as split=test. Repeatable."),
 ]
-OldWhere = Annotated[list[str] | None, Option("--old-where", metavar="NAME=VALUE", help="As --where, for OLD alone.")]
-NewWhere = Annotated[list[str] | None, Option("--new-where", metavar="NAME=VALUE", help="As --where, for NEW alone.")]
+OldWhere = Annotated[list[str] | None, Option("--old-where", metavar="NAME=VALUE", help="--where for OLD alone.")]
+NewWhere = Annotated[list[str] | None, Option("--new-where", metavar="NAME=VALUE", help="--where for NEW alone.")]
 
 
 def options(

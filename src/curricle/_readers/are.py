@@ -13,6 +13,8 @@ from typing import Any
 
 from curricle._errors import InputError
 from curricle._readers.fields import Record, dig, mapping, objects
+from curricle._readers.figures import Figure
+from curricle._readers.formats import Result
 from curricle._readers.json_files import json_records, read_json
 from curricle._readers.messages import Message, conversation, first_request, tool_call
 from curricle._readers.text import mentions
@@ -27,7 +29,7 @@ _MODEL_ERROR = re.compile(r"ERROR:\s+\*\*\*\s+Error: (LLMEngineException.*(?:\nE
 _PROMPT_TOO_LONG = re.compile(r"context.?(window|length)|prompt.{0,10}too.?long", re.IGNORECASE)
 _REQUEST = re.compile(r"^Message: (.*?)(?:\nAlready read: |\Z)", re.MULTILINE | re.DOTALL)
 _EVENT_ID = re.compile(r"-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_OTHER_FILES = ("benchmark_stats.json",)
+_STATS = "benchmark_stats.json"
 
 
 @dataclass
@@ -57,13 +59,19 @@ def is_are_folder(folder: Path) -> bool:
         return False
 
 
+def check_run(folder: Path) -> None:
+    if (path := folder / _STATS).is_file():
+        stated = mapping(dig(read_json(path), "statistics", "global"))
+        Figure(str(path), stated.get("total_runs"), stated.get("success_runs")).check(read_are_run(folder))
+
+
 def read_are_run(folder: Path) -> Iterator[Trial | Unreadable]:
     """Every run in an output folder, with those whose row ARE overwrote when it ran several configs."""
     listed: set[str] = set()
     if (folder / OUTPUT).is_file():
         yield from read_are_output(folder / OUTPUT, listed)
     for name in sorted({path.name for kind in (*TRACE_FOLDERS, "") for path in (folder / kind).glob("*.json")}):
-        if name not in listed and name not in _OTHER_FILES and not name.startswith("."):
+        if name not in listed and name != _STATS and not name.startswith("."):
             run = _Run()
             yield from _attach_traces(run, folder, name)
             if _was_run(run):
@@ -138,13 +146,15 @@ def _trial(run: _Run, folder: Path) -> Trial:
     histories = [conversation(history) for history in mapping(run.lite.get("per_agent_interaction_histories")).values()]
     messages = [message for history in histories for message in history] or _messages_of_events(run.hf)
     score, feedback = _verdict(run, facts, histories)
-    return Trial(
+    return Result(
         id=f"{scenario}-{digest(run.lite or run.hf or [run.row, folder.resolve().name], 10)}",
         scenario=scenario,
         score=score,
         input=request_in(messages),
         feedback=feedback,
         trace=messages or None,
+        model=as_text(run.lite.get("model_id") or dig(run.hf, "metadata", "simulation", "model_id")),
+        measure="score",
     )
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,6 @@ SOURCES: dict[str, Source] = {"train_before": "pre_patch", "train_after": "post_
 
 _SCHEMA = "autosaddler-event/v1"
 _FEEDBACK_KEYS = ("validation_rationale", "feedback", "rationale", "error")
-
-
-@dataclass(frozen=True)
-class TaggedTrial(Trial):
-    """A trial that its tool had already filed under patterns with these labels."""
-
-    labels: tuple[str, ...] = ()
 
 
 @dataclass
@@ -146,7 +139,7 @@ def _tagged(trial: Trial, tags: _Tags | None) -> Trial:
     if tags is None or trial.score in (None, 1):
         return trial
     feedback = "\n".join(filter(None, [*(tags.causes or tags.labels), trial.feedback]))
-    return TaggedTrial(**{**vars(trial), "feedback": feedback}, labels=tuple(tags.labels))
+    return replace(trial, feedback=feedback, tags=tuple(tags.labels))
 
 
 def _score(observation: Mapping[str, Any]) -> float | None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from curricle._readers.fields import INPUT, Fields, Record, dig, mapping, objects
 from curricle._readers.formats import Entry, Format, NoRuns, Origin, Records, has
+from curricle._readers.json_files import json_records, read_json
 from curricle._readers.values import as_text, parse_id, sole_value
 from curricle._records import Unreadable, digest
 
@@ -19,6 +21,14 @@ _LM_EVAL_BOOKKEEPING = re.compile(r"doc|doc_id|target|arguments|(filtered_)?resp
 def _test_name(title: Any, content: Any) -> str:
     """Positions shift as tests are added, and titles need not be unique, so the test's content is in its name."""
     return "-".join(filter(None, [as_text(title)[:80], digest(content, 8)]))
+
+
+def _counts(score: str, passes: Any, *others: Any) -> dict[str, Any]:
+    """The figure of a tool that counts the runs that had `success`, and those that did not."""
+    if score != "success" or not isinstance(passes, int):
+        return {}
+    counts = [passes, *others]
+    return {"total": passes, "runs": sum(counts) if all(isinstance(count, int) for count in counts) else None}
 
 
 def _promptfoo_result(result: Entry, origin: Origin) -> Iterator[Entry]:
@@ -36,17 +46,32 @@ def _promptfoo_result(result: Entry, origin: Origin) -> Iterator[Entry]:
         **result,
         "scenario": _test_name(title, variables or title or assertions),
         "candidate": "-".join(filter(None, map(as_text, [result.get("promptIdx"), provider, prompt]))),
+        "assertions": assertions,
         "input": sole_value(variables) or dig(result, "prompt", "raw"),
         "feedback": "" if result.get("success") else "\n".join(dict.fromkeys(reasons)) or result.get("error"),
         "expected": next((check.get("value") for check in assertions if check.get("type") == "equals"), None),
     }
 
 
+def _checked_for(assertions: list[Entry]) -> list[Any]:
+    return [[assertion.get("type"), assertion.get("value")] for assertion in assertions]
+
+
 def _promptfoo_outage(result: Entry) -> bool:
     """`error` is set on ordinary failures too. Before `failureReason`, only the lack of a grading told them apart."""
+    checks = objects(dig(result, "gradingResult", "componentResults")) or objects([result.get("gradingResult")])
+    # A set of assertions is listed beside its members.
+    failed = [check for check in checks if not check.get("pass") and not check.get("componentResults")]
+    if not result.get("success") and failed and all(dig(check, "metadata", "graderError") for check in failed):
+        return True
     if "failureReason" in result:
         return bool(result["failureReason"] == _PROMPTFOO_ERROR)
     return bool(result.get("error")) and not result.get("gradingResult")
+
+
+def _promptfoo_figure(first: Entry, score: str, origin: Origin) -> dict[str, Any]:
+    stats = mapping(dig(origin.document, "results", "stats") or dig(origin.document, "stats"))
+    return _counts(score, stats.get("successes"), stats.get("failures"), stats.get("errors", 0))
 
 
 PROMPTFOO = Format(
@@ -54,16 +79,19 @@ PROMPTFOO = Format(
     has("success promptIdx testIdx", "success vars prompt.raw"),
     lists=["results.results", "results"],
     expand=_promptfoo_result,
+    details=lambda result: [_checked_for(result["assertions"])],
     fields={"output": ["response.output"], "trace": ["response.output"]},
     scores=lambda results: ["success"],
     is_outage=_promptfoo_outage,
+    stated=_promptfoo_figure,
 )
 
 
 def _deepeval_case(case: Entry, origin: Origin) -> Iterator[Entry]:
     fields = Fields(case)
     metrics = objects(fields.first(["metricsData", "metricsMetadata"]))
-    failed = [metric for metric in metrics if metric.get("error") or metric.get("success") is False]
+    # A metric that is marked as flaky decides nothing.
+    failed = [m for m in metrics if (m.get("error") or m.get("success") is False) and not m.get("flaky")]
     verdicts = {
         as_text(m.get("name") or m.get("metric")): None if m.get("error") else m.get("success") for m in metrics
     }
@@ -83,6 +111,11 @@ def _deepeval_case(case: Entry, origin: Origin) -> Iterator[Entry]:
     }
 
 
+def _deepeval_figure(first: Entry, score: str, origin: Origin) -> dict[str, Any]:
+    run = dig(origin.document, "testRunData") or origin.document
+    return _counts(score, dig(run, "testPassed"), dig(run, "testFailed"))
+
+
 DEEPEVAL = Format(
     "deepeval",
     has("name metricsData", "name metricsMetadata"),
@@ -91,15 +124,17 @@ DEEPEVAL = Format(
         "test_results",
     ],
     expand=_deepeval_case,
+    details=lambda case: [Fields(case).first([name]) for name in ("expectedOutput", "expectedOutcome", "context")],
     fields={"trace": ["turns", "actualOutput"], "expected": ["expectedOutput", "expectedOutcome"]},
     scores=lambda cases: ["success"],
+    stated=_deepeval_figure,
 )
 
 
 def _lm_eval_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
     if "doc_id" not in sample:
         raise NoRuns("it holds only totals. Run lm_eval with --log_samples, and give the samples files or their folder")
-    task = _LM_EVAL_FILE.fullmatch(origin.file.name)
+    task, about = _lm_eval_task(origin.file), origin.document
     requests = [_values(request) for request in _values(sample.get("arguments"))]
     answers = _values(sample.get("filtered_resps"))
     output, expected = answers[0] if len(answers) == 1 else answers, sample.get("target")
@@ -112,7 +147,9 @@ def _lm_eval_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
             expected = {str(index): text for index, text in enumerate(texts)}.get(as_text(expected), expected)
     yield {
         **sample,
-        "scenario": f"{task[1]}/{parse_id(sample['doc_id'])}" if task else sample["doc_id"],
+        "scenario": f"{task}/{parse_id(sample['doc_id'])}" if task else sample["doc_id"],
+        "model": dig(about, "model_name") or dig(about, "config", "model_args"),
+        "higher_is_better": dig(about, "higher_is_better", task),
         "input": Fields(mapping(sample.get("doc"))).first(INPUT) or next((r[0] for r in requests if r), None),
         "output": output,
         "expected": expected,
@@ -120,6 +157,26 @@ def _lm_eval_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
         if likelihoods
         else "\n".join(as_text(text) for r in _values(sample.get("resps")) for text in _values(r)),
     }
+
+
+def _lm_eval_task(samples: Path) -> str:
+    return found[1] if (found := _LM_EVAL_FILE.fullmatch(samples.name)) else ""
+
+
+def _lm_eval_results(samples: Path) -> Any:
+    """A run's files have the same date in their names."""
+    found = _LM_EVAL_FILE.fullmatch(samples.name)
+    results = samples.with_name(f"results{found[2] or ''}.json") if found else None
+    return read_json(results) if results and results.is_file() else None
+
+
+def _lm_eval_figure(first: Entry, metric: str, origin: Origin) -> dict[str, Any]:
+    task = _lm_eval_task(origin.file)
+    figures = mapping(dig(origin.document, "results", task))
+    # Older samples do not name their filter.
+    means = [mean for key, mean in figures.items() if key.startswith(f"{metric},")]
+    mean = figures.get(f"{metric},{first.get('filter')}", means[0] if len(means) == 1 else None)
+    return {"mean": mean, "runs": dig(origin.document, "n-samples", task, "effective") if "filter" in first else None}
 
 
 def _values(value: Any) -> list[Any]:
@@ -138,7 +195,7 @@ def _likelihoods(answers: list[Any]) -> list[float]:
 
 def _lm_eval_metrics(samples: list[Entry]) -> list[str]:
     named = samples[0].get("metrics")
-    added = ("scenario", "input", "output", "expected", "trace")
+    added = ("scenario", "input", "output", "expected", "trace", "model", "higher_is_better")
     others = [name for name in samples[0] if name not in added and not _LM_EVAL_BOOKKEEPING.fullmatch(name)]
     return [as_text(name) for name in named] if isinstance(named, list) else others
 
@@ -146,11 +203,22 @@ def _lm_eval_metrics(samples: list[Entry]) -> list[str]:
 LM_EVAL = Format(
     "lm-eval",
     has("doc_id filtered_resps", "results configs n-shot"),
+    summary=_lm_eval_results,
     expand=_lm_eval_sample,
     scores=_lm_eval_metrics,
     headline=".*",
     scored_by="filter",
+    stated=_lm_eval_figure,
+    is_lower_better=lambda sample, metric: dig(sample, "higher_is_better", metric) is False,
 )
+
+
+def _evals_summary(log: Path) -> Entry:
+    events = objects([record.value for record in json_records(log) if isinstance(record, Record)])
+    summary: Entry = {key: event[key] for event in events for key in ("spec", "final_report") if key in event}
+    matches = [as_text(event.get("sample_id")) for event in events if event.get("type") == "match"]
+    # Its accuracy is the share of the checks, which is not that of the samples if one has several.
+    return summary if len(matches) == len(set(matches)) else {"spec": summary.get("spec")}
 
 
 def _evals_samples(events: Records) -> Records:
@@ -181,11 +249,17 @@ def _evals_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
     yield {
         "scenario": sample["sample_id"],
         **graded,
+        "model": ", ".join(map(as_text, _values(dig(origin.document, "spec", "completion_fns")))),
         "input": asked.get("prompt"),
         "output": _only(match.get("sampled") or asked.get("sampled")),
         "expected": match.get("expected"),
         "feedback": "\n".join(reasons),
     }
+
+
+def _evals_scores(samples: list[Entry]) -> list[str]:
+    """A sample with no verdict has an empty `correct`, whatever the others have."""
+    return sorted(["correct", "score", "accuracy"], key=lambda name: all(each.get(name) is None for each in samples))
 
 
 def _only(value: Any) -> Any:
@@ -195,11 +269,11 @@ def _only(value: Any) -> Any:
 OPENAI_EVALS = Format(
     "openai-evals",
     has("event_id sample_id type data", "spec.eval_name"),
+    summary=_evals_summary,
     merge=_evals_samples,
     expand=_evals_sample,
-    fields={
-        "score": lambda sample: Fields(sample).require(
-            ["correct", "score", "accuracy"], "Choose with --column score=NAME"
-        )
+    scores=_evals_scores,
+    stated=lambda first, score, origin: {
+        "mean": dig(origin.document, "final_report", "accuracy" if score == "correct" else score)
     },
 )

@@ -67,6 +67,10 @@ class Fields:
                 found += Fields(self._record[key]).present([rest])
         return found
 
+    def name(self, names: Iterable[str]) -> str:
+        """The first of those fields that exists, folded."""
+        return next((fold(f"{key}.{rest}" if rest else key) for key, rest in _matches(self._keys, tuple(names))), "")
+
     def first(self, names: Iterable[str]) -> Any:
         """The first value that is not blank, or None."""
         for key, rest in _matches(self._keys, tuple(names)):

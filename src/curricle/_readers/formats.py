@@ -8,15 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from curricle._readers.fields import SCORE, Fields, Record
-from curricle._records import Unreadable
+from curricle._records import Trial, Unreadable
 
 Entry = dict[str, Any]
 Records = Iterator[Record | Unreadable]
 
 
 @dataclass(frozen=True)
+class Result(Trial):
+    """A trial, with what says whether its score can be pooled or paired with another."""
+
+    model: str = ""
+    measure: str = ""
+    """The score's name in the file."""
+    lower_is_better: bool = False
+
+
+@dataclass(frozen=True)
 class Origin:
-    """The file that a record is in, the path that the user gave, and the document around the record, if any."""
+    """The file that a record is in, the path that the user gave, and the document that describes the run, if any."""
 
     file: Path
     root: Path
@@ -30,10 +40,14 @@ class Format:
     """Whether a record is this tool's."""
     lists: Sequence[str] = ()
     """The paths to the records in the tool's documents."""
+    summary: Callable[[Path], Any] = lambda file: None
+    """The document that describes a file's run, where the records are not inside it."""
     merge: Callable[[Records], Records] = iter
     """For a file in which several records describe one run."""
     expand: Callable[[Entry, Origin], Iterable[Entry]] = lambda entry, origin: [entry]
     """The runs in one record, with whatever else must be known of them. Raises ValueError."""
+    details: Callable[[Entry], list[Any]] | None = None
+    """What tells apart tasks with the same `scenario`, the surest first."""
     fields: Mapping[str, Sequence[str] | Callable[[Entry], Any]] = field(default_factory=dict)
     """For a trial's field, the names to try or a function. A field that is left out goes by its usual names."""
     scores: Callable[[list[Entry]], Sequence[str]] = lambda entries: SCORE
@@ -43,6 +57,9 @@ class Format:
     is_outage: Callable[[Entry], Any] = lambda entry: False
     scored_by: str = ""
     """A field that tells apart several scorings of one run, of which only one is read."""
+    stated: Callable[[Entry, str, Origin], Mapping[str, Any]] = lambda first, score, origin: {}
+    """The tool's own `runs`, `total` or `mean` for a score column, given the first run."""
+    is_lower_better: Callable[[Entry, str], bool] = lambda entry, score: False
 
 
 class NoRuns(ValueError):

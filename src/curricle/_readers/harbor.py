@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any
 from curricle._errors import InputError
 from curricle._outages import classify_named
 from curricle._readers.fields import dig, listing, mapping, objects
+from curricle._readers.figures import Figure
+from curricle._readers.formats import Result
 from curricle._readers.json_files import read_json
 from curricle._readers.messages import Message, content_text, conversation, first_request, tool_call
 from curricle._readers.runner_reports import ctrf_failures, pytest_failures
@@ -25,7 +28,7 @@ log = logging.getLogger(__name__)
 JOB_FILES = ("result.json", "config.json", "lock.json")
 
 # For results older than `reward_valid`: the agent's own doing, after which the verifier's word stands.
-_GRADED_EXCEPTIONS = ("", "AgentTimeoutError", "NonZeroAgentExitCodeError")
+_GRADED_EXCEPTIONS = ("AgentTimeoutError", "NonZeroAgentExitCodeError")
 _TASK_IN_PROMPT = re.compile(r"Task Description:\s*(.*?)(?:\nCurrent terminal state:|\Z)", re.DOTALL)
 _VERIFIER_BYTES = 200_000
 _FEEDBACK_CHARACTERS = 2000
@@ -57,6 +60,29 @@ def is_job_folder(folder: Path) -> bool:
     return mentions(folder / "result.json", '"n_total_trials"') or mentions(folder / "config.json", '"job_name"')
 
 
+def check_job(folder: Path, reward: str | None) -> None:
+    """A job states a mean for each agent, model and dataset, unless there are several rewards or it is running."""
+    job = mapping(read_json(path)) if (path := folder / "result.json").is_file() else {}
+    if not (evals := mapping(dig(job, "stats", "evals"))) or not job.get("finished_at", True):
+        return
+    trials: dict[str, list[Trial]] = defaultdict(list)
+    for file in folder.glob("*/result.json"):
+        try:
+            result = read_json(file)
+            group = "__".join([*_agent(result), as_text(dig(result, "source")) or "adhoc"])
+            trials[group if len(evals) > 1 else next(iter(evals))].append(harbor_trial(result, reward))
+        except ValueError:
+            return  # Reading the trial will name what is wrong with it.
+    for group, stated in evals.items():
+        mean = next((metric["mean"] for metric in objects(dig(stated, "metrics")) if "mean" in metric), None)
+        Figure(f"{path}, for {group},", dig(stated, "n_trials"), mean=mean).check(trials[group])
+
+
+def _agent(result: Any) -> list[str]:
+    names = dig(result, "agent_info", "name"), dig(result, "agent_info", "model_info", "name")
+    return [as_text(name) for name in names if name]
+
+
 def read_harbor_trial(folder: Path, reward: str | None = None) -> HarborTrial:
     """`reward` names the reward to use, if the verifier wrote several. Raises InputError."""
     path = folder / "result.json"
@@ -77,40 +103,42 @@ def harbor_trial(result: Any, reward: str | None, folder: Path | None = None) ->
     scenario = parse_id(dig(result, "task_name"))
     if not scenario:
         raise ValueError("it has no task_name, so it is not a Harbor trial's result")
-    exception = as_text(dig(result, "exception_info", "exception_type"))
+    # A trial of several steps keeps each error with its step.
+    errors = objects([part.get("exception_info") for part in [result, *objects(result.get("step_results"))]])
+    raised = [(as_text(error.get("exception_type")), as_text(error.get("exception_message"))) for error in errors]
     valid = result.get("reward_valid")
     if valid is None:
-        valid = dig(result, "exception_info", "policy", "has_valid_reward")
-    if valid is None:
-        valid = exception in _GRADED_EXCEPTIONS
-    score = _reward(mapping(dig(result, "verifier_result", "rewards")), reward) if valid else None
-    message = as_text(dig(result, "exception_info", "exception_message"))
+        valid = all(map(_leaves_reward_valid, errors))
+    rewards = mapping(dig(result, "verifier_result", "rewards"))
+    reward = reward or (next(iter(rewards)) if len(rewards) == 1 else "reward")
+    if valid and rewards and reward not in rewards:
+        raise ValueError(f"the rewards are {listing(rewards)}. Choose one with --column score=NAME")
+    score = parse_score(rewards.get(reward)) if valid else None
     # Harbor lets the reward stand after any error that it does not know, a provider's 502 among them.
-    if score == 0 and exception not in _GRADED_EXCEPTIONS and classify_named(exception, message).has_no_score:
+    if score != 1 and any(
+        name not in _GRADED_EXCEPTIONS and classify_named(name, said).has_no_score for name, said in raised
+    ):
         score = None
-    reasons = [f"{exception}: {message}"] if exception else []
+    reasons = [f"{name}: {said}" for name, said in raised]
     if folder and score is not None and score < 1:
-        reasons.append(_verifier_output(folder))
+        reasons += map(_verifier_output, [folder, *sorted(folder.glob("steps/*"))])
     messages = _trajectory(folder) if folder else []
     request = first_request(messages)
-    return Trial(
+    return Result(
         id=parse_id(result.get("trial_name")) or digest(result),
         scenario=scenario,
         score=score,
         input=(found[1] if (found := _TASK_IN_PROMPT.search(request)) else request).strip(),
         feedback="\n".join(filter(None, reasons)),
         trace=messages or None,
+        model="/".join(_agent(result)),
+        measure=reward,
     )
 
 
-def _reward(rewards: dict[str, Any], name: str | None) -> float | None:
-    if not rewards:
-        return None
-    if name is None and len(rewards) == 1:
-        return parse_score(*rewards.values())
-    if (name or "reward") not in rewards:
-        raise ValueError(f"the rewards are {listing(rewards)}. To ingest them, choose one with --column score=NAME")
-    return parse_score(rewards[name or "reward"])
+def _leaves_reward_valid(error: dict[str, Any]) -> bool:
+    policy = dig(error, "policy", "has_valid_reward")
+    return error.get("exception_type") in _GRADED_EXCEPTIONS if policy is None else bool(policy)
 
 
 def _verifier_output(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Inspect's logs, as JSON or `.eval`. Each epoch of a sample is a trial; a sample that raised is an outage."""
+"""Inspect's logs, as JSON or `.eval`. Each epoch of a sample is a trial."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ import zstandard
 
 from curricle._errors import InputError
 from curricle._readers import limits
-from curricle._readers.fields import Record, dig, listing, mapping
+from curricle._readers.fields import Record, dig, listing, mapping, objects
+from curricle._readers.figures import Figure
+from curricle._readers.formats import Result
 from curricle._readers.json_files import parse_json
 from curricle._readers.messages import content_text, conversation, first_request, is_conversation
+from curricle._readers.reasons import is_providers_fault
 from curricle._readers.text import check_file
 from curricle._readers.values import as_text, parse_id, parse_score
 from curricle._records import Trial, Unreadable, digest
@@ -31,40 +35,140 @@ _ATTACHMENT = re.compile(r"attachment://(\w+)")
 _DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
+_Trials = Iterator[Trial | Unreadable]
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    """Which of a log's scores is read. `metrics` are Inspect's own figures for it."""
+
+    scorer: str
+    part: str
+    reducer: str
+    metrics: dict[str, Any]
+    is_chosen: bool
+
+
 def is_inspect_log(record: Any) -> bool:
     return isinstance(record, dict) and "task" in mapping(record.get("eval")) and "version" in record
 
 
-def read_json_log(record: Record, scorer: str | None) -> Iterator[Trial | Unreadable]:
-    samples = record.value.get("samples")
-    if not samples or not isinstance(samples, list):
-        yield Unreadable(record.where, "the log holds no samples. Run the evaluation with sample logging on")
-        return
-    for index, sample in enumerate(samples):
-        try:
-            yield _trial(sample, record.value, scorer)
-        except ValueError as error:
-            yield Unreadable(f"{record.where}, samples[{index}]", str(error))
+def read_json_log(record: Record, scorer: str | None, reduce: bool) -> _Trials:
+    log = record.value
+    if not (samples := log.get("samples")) or not isinstance(samples, list):
+        raise ValueError("the log holds no samples. Run the evaluation with sample logging on")
+    records = [Record(f"{record.where}, samples[{index}]", sample) for index, sample in enumerate(samples)]
+    return _read_log(record.where, log, lambda: records, scorer, reduce)
 
 
-def read_eval_log(path: Path, scorer: str | None) -> Iterator[Trial | Unreadable]:
+def read_eval_log(path: Path, scorer: str | None, reduce: bool) -> _Trials:
     check_file(path)
     try:
         archive = zipfile.ZipFile(path)
     except (*_DAMAGE, ValueError) as error:
         raise InputError(f"{path} is not a whole Inspect log ({error}). Wait for it, or copy it again.") from None
-    with archive:
-        members = {member.filename: member for member in archive.infolist()}  # A retried sample's last entry wins.
-        header = _header(archive, members)
+    members = {member.filename: member for member in archive.infolist()}  # A retried sample's last entry wins.
+
+    def samples() -> Iterator[Record | Unreadable]:
         for name, member in members.items():
             if name.startswith("samples/") and name.endswith(".json") and not _CHUNKED_PART.fullmatch(name):
                 try:
                     sample = _read_member(archive, member)
                     if "message_refs" in mapping(sample):
                         sample = _reassembled(sample, archive, members, name.removesuffix("sample.json"))
-                    yield _trial(sample, header, scorer)
+                    yield Record(f"{path}, {name}", sample)
                 except ValueError as error:
                     yield Unreadable(f"{path}, {name}", str(error))
+
+    def part(*names: str) -> Any:
+        try:
+            return next((_read_member(archive, members[name]) for name in names if name in members), None)
+        except ValueError as error:
+            raise InputError(f"{path}, {names[0]}: {error}. Copy the log again.") from None
+
+    with archive:
+        # A log that is still being written has only the second.
+        header = mapping(part("header.json", "_journal/start.json")) | {"reductions": part("reductions.json")}
+        yield from _read_log(str(path), header, samples, scorer, reduce)
+
+
+def _read_log(
+    where: str,
+    log: dict[str, Any],
+    samples: Callable[[], Iterable[Record | Unreadable]],
+    scorer: str | None,
+    reduce: bool,
+) -> _Trials:
+    """With `reduce`, a sample whose epochs the task does not average is one trial, with Inspect's score."""
+    scoring, results = _scoring(log, scorer), mapping(log.get("results"))
+
+    def epochs() -> _Trials:
+        for sample in samples():
+            try:
+                yield sample if isinstance(sample, Unreadable) else _trial(sample.value, log, scoring)
+            except ValueError as error:
+                yield Unreadable(sample.where, str(error))
+
+    runs = None if results.get("early_stopping") else results.get("logged_samples") or results.get("total_samples")
+    mean = (
+        dig(scoring.metrics, "accuracy", "value")
+        if "accuracy" in scoring.metrics
+        else dig(scoring.metrics, "mean", "value")
+    )
+    if scoring.reducer in ("", "mean"):
+        Figure(where, runs, mean=mean).check(epochs())
+        yield from epochs()
+    elif reduce:
+        trials = _reduced(where, list(epochs()), log, scoring)
+        Figure(where, mean=mean).check(trials)
+        yield from trials
+    else:
+        yield from epochs()
+
+
+def _scoring(log: dict[str, Any], chosen: str | None) -> _Scoring:
+    scores = objects(dig(log, "results", "scores"))
+    headline = mapping(dig(log, "results", "headline") or dig(log, "eval", "headline_metric"))
+    scorer, part = as_text(headline.get("scorer")), as_text(headline.get("score"))
+    if chosen:  # A scorer's own name may have a dot.
+        scorer, _, part = (
+            (chosen, "", "") if any(chosen == score.get("scorer") for score in scores) else chosen.partition(".")
+        )
+    wanted = {"scorer": scorer, "name": part or (scorer if chosen else ""), "reducer": headline.get("reducer")}
+    found = next((score for score in scores if all(score.get(key) == name for key, name in wanted.items() if name)), {})
+    declared = next(iter(objects(dig(log, "eval", "scorers"))), {})
+    reducers = dig(log, "eval", "config", "epochs_reducer")
+    reducer = found.get("reducer") if found else reducers[0] if isinstance(reducers, list) and reducers else ""
+    scorer = scorer or as_text(found.get("scorer") or declared.get("name")).rpartition("/")[2]
+    return _Scoring(
+        scorer, part or as_text(found.get("name")), as_text(reducer), mapping(found.get("metrics")), bool(chosen)
+    )
+
+
+def _reduced(
+    where: str, epochs: list[Trial | Unreadable], log: dict[str, Any], scoring: _Scoring
+) -> list[Trial | Unreadable]:
+    values = {
+        _scenario(log, parse_id(as_text(sample.get("sample_id")))): sample.get("value")
+        for reduction in objects(log.get("reductions"))
+        if (reduction.get("scorer"), reduction.get("reducer")) == (scoring.scorer, scoring.reducer)
+        for sample in objects(reduction.get("samples"))
+    }
+    if not values:
+        raise InputError(
+            f"{where} combines its epochs with the reducer {scoring.reducer!r}, but holds no reduced scores. "
+            "Let the evaluation finish, or run `inspect score` on the log."
+        )
+    worst: dict[str, Trial] = {}
+    for trial in sorted((t for t in epochs if isinstance(t, Trial)), key=lambda t: -1 if t.score is None else t.score):
+        worst.setdefault(trial.scenario, trial)
+    try:  # An epoch that was lost could have changed the reduced score.
+        reduced = [
+            t if t.score is None else replace(t, score=_score(values.get(name), scoring)) for name, t in worst.items()
+        ]
+    except ValueError as error:
+        raise InputError(f"{where}, under the reducer {scoring.reducer!r}: {error}.") from None
+    return [*(problem for problem in epochs if isinstance(problem, Unreadable)), *reduced]
 
 
 def _reassembled(
@@ -87,15 +191,6 @@ def _reassembled(
         raise ValueError("its references to messages are damaged") from None
     attachments = {str(index): text for index, text in enumerate(sequence("attachments"))}
     return {**sample, "messages": messages, "attachments": attachments}
-
-
-def _header(archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]) -> dict[str, Any]:
-    for name in ("header.json", "_journal/start.json"):  # A log that is still being written has only the second.
-        try:
-            return mapping(_read_member(archive, members[name]))
-        except (KeyError, ValueError):
-            continue
-    return {}
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
@@ -124,7 +219,12 @@ def _unpack_zstandard(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> byte
     return data
 
 
-def _trial(sample: Any, header: dict[str, Any], scorer: str | None) -> Trial:
+def _scenario(log: dict[str, Any], name: str) -> str:
+    """Ids are unique only within a task, and most tasks count from 1."""
+    return "/".join(filter(None, [as_text(dig(log, "eval", "task")), name]))
+
+
+def _trial(sample: Any, header: dict[str, Any], scoring: _Scoring) -> Trial:
     name = parse_id(dig(sample, "id"))
     if not name:
         raise ValueError("the sample has no id")
@@ -135,12 +235,17 @@ def _trial(sample: Any, header: dict[str, Any], scorer: str | None) -> Trial:
 
     messages = [{**message, "content": resolve(message["content"])} for message in conversation(sample.get("messages"))]
     request = sample.get("input")
-    score, feedback, answer = _verdict(sample, header, scorer)
-    answer = answer or dig(sample, "output", "completion")
-    # Ids are unique only within a task, and most tasks count from 1.
-    scenario = "/".join(filter(None, [as_text(dig(header, "eval", "task")), name]))
+    scores = mapping(sample.get("scores")) or ({"score": sample["score"]} if sample.get("score") else {})
+    scorer = scoring.scorer if scoring.scorer and not sample.get("score") else next(iter(scores), "")
+    if scoring.is_chosen and scores and scorer not in scores and not scoring.metrics:
+        raise ValueError(f"there is no scorer {scorer!r} among {listing(scores)}")
+    score, feedback = _verdict(sample, scores, scorer, scoring)
+    answer = dig(scores, scorer, "answer") or dig(sample, "output", "completion")
+    part = scoring.part if isinstance(dig(scores, scorer, "value"), dict) else ""
+    reducer = f" by {scoring.reducer}" * (scoring.reducer not in ("", "mean"))
+    scenario = _scenario(header, name)
     run = sample.get("uuid") or [dig(header, "eval", "run_id"), dig(header, "eval", "task_id"), sample.get("epoch")]
-    return Trial(
+    return Result(
         id=f"{scenario}-{digest(run, 10)}",
         scenario=scenario,
         score=score,
@@ -149,33 +254,35 @@ def _trial(sample: Any, header: dict[str, Any], scorer: str | None) -> Trial:
         trace=messages or None,
         output=resolve(as_text(answer)) or None,
         expected=sample.get("target") or None,
+        model=as_text(dig(header, "eval", "model")),
+        measure=f"{scorer}.{part}".rstrip(".") + reducer,
     )
 
 
-def _verdict(sample: dict[str, Any], header: dict[str, Any], scorer: str | None) -> tuple[float | None, str, Any]:
-    """The score, the feedback and the answer that the scorer extracted."""
-    scores = mapping(sample.get("scores")) or ({"score": sample["score"]} if sample.get("score") else {})
-    if sample.get("error") or not scores:
-        return None, as_text(dig(sample, "error", "message")) or "The sample was not scored.", None
-    name, _, part = (scorer or "").partition(".")
-    name = name or as_text(dig(header, "results", "headline", "scorer"))
-    if scorer and name not in scores:
-        raise ValueError(f"there is no scorer {name!r} among {listing(scores)}")
-    verdict = mapping(scores.get(name) or next(iter(scores.values())))
-    value = verdict.get("value")
-    if isinstance(value, dict):
-        if part not in value and len(value) != 1:
-            raise ValueError(f"the score has the parts {listing(value)}. To ingest it, add --column score=SCORER.PART")
-        value = value[part] if part in value else next(iter(value.values()))
-    score = parse_score(_GRADES.get(value, value) if isinstance(value, str) else value)
+def _verdict(
+    sample: dict[str, Any], scores: dict[str, Any], scorer: str, scoring: _Scoring
+) -> tuple[float | None, str]:
+    """Under `score_on_error` a sample that raised has a score, which stands unless the error was a provider's."""
+    verdict, error = mapping(scores.get(scorer)), as_text(dig(sample, "error", "message"))
+    score, explanation = _score(verdict.get("value"), scoring), as_text(verdict.get("explanation"))
+    if score is None or (score < 1 and (is_providers_fault(error) or explanation.startswith("Grade not found"))):
+        return None, error or explanation or "The sample was not scored."
     notes = {
+        "Raised": error,
         "Stopped at the limit on": dig(sample, "limit", "type"),
         "Expected:": sample.get("target"),
         "Answered:": verdict.get("answer"),
-        "Scorer:": verdict.get("explanation"),
+        "Scorer:": explanation,
     }
-    return (
-        score,
-        "\n".join(f"{label} {content_text(note)}" for label, note in notes.items() if note),
-        verdict.get("answer"),
-    )
+    for name, other in scores.items():
+        if name != scorer and dig(other, "value") in ("I", "P", 0) and dig(other, "explanation") != explanation:
+            notes[f"{name}:"] = other.get("explanation")
+    return score, "\n".join(f"{label} {content_text(note)}" for label, note in notes.items() if note)
+
+
+def _score(value: Any, scoring: _Scoring) -> float | None:
+    if isinstance(value, dict):
+        if scoring.part not in value and len(value) != 1:
+            raise ValueError(f"the score has the parts {listing(value)}. Choose one with --column score=SCORER.PART")
+        value = value[scoring.part] if scoring.part in value else next(iter(value.values()))
+    return parse_score(_GRADES.get(value, value) if isinstance(value, str) else value)

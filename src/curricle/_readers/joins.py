@@ -18,6 +18,7 @@ from curricle._readers.fields import TASK, Fields, Record, dig, mapping, objects
 from curricle._readers.json_files import json_records, looks_like_json
 from curricle._readers.messages import conversation, first_request
 from curricle._readers.plain_trials import TRACE
+from curricle._readers.reasons import is_providers_fault
 from curricle._readers.text import check_file, read_text, suffix_of
 from curricle._readers.values import as_text, parse_id
 from curricle._records import Trial
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _TRAJECTORY = re.compile(r".*\.traj(\.json)?(\.gz)?")
 _LIKELY_TRACE = re.compile("traj|trace|messages|transcript|conversation", re.IGNORECASE)
+# The container did not start, or SWE-agent lost its model or its environment.
+_OUTAGE_STATUS = re.compile("^CalledProcessError$|exit_api|exit_environment")
 _ISSUE = re.compile(r"<pr_description>\s*(?:Consider the following PR description:)?(.*?)</pr_description>", re.DOTALL)
 
 
@@ -83,14 +86,14 @@ class Traces:
         if any("role" in message for message in objects(trace)):
             trace = conversation(trace)
             request = first_request(trace)
-        issue, feedback = _ISSUE.search(request), trial.feedback
-        status = as_text(dig(found, "info", "exit_status"))
-        if status.lower() not in ("", "submitted") and trial.score != 1:
-            feedback = f"The agent stopped with {status}. {as_text(dig(found, 'info', 'exception_str'))}".strip()
-            feedback = f"{feedback}\n{trial.feedback}".strip()
-        return replace(
-            trial, trace=trace, input=trial.input or (issue[1] if issue else request).strip(), feedback=feedback
-        )
+        issue, feedback, score = _ISSUE.search(request), trial.feedback, trial.score
+        status, raised = (as_text(dig(found, "info", key)) for key in ("exit_status", "exception_str"))
+        if status.lower() not in ("", "submitted") and score != 1:
+            feedback = f"{f'The agent stopped with {status}. {raised}'.strip()}\n{feedback}".strip()
+            # The agent submits an empty patch after any exception.
+            score = None if _OUTAGE_STATUS.search(status) or is_providers_fault(f"{status}: {raised}") else score
+        request = trial.input or (issue[1] if issue else request).strip()
+        return replace(trial, score=score, trace=trace, input=request, feedback=feedback)
 
     def _find(self, name: str, scores: Path) -> Any:
         files = [file for file in self._by_name.get(name) or self._by_folder.get(name, []) if file != scores]

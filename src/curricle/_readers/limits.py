@@ -15,9 +15,6 @@ LINES_ABOVE_HEADER = 50
 UNREADABLE_AT_START = 10_000
 """With no trial among this many records, it is the wrong file."""
 
-BROKEN_RECORDS = 100
-"""In one JSON document, where each costs a search for the next record."""
-
 
 def too_large(limit: int) -> str:
     return f"larger than the limit of {limit // MB} MB"

@@ -23,6 +23,8 @@ class ReadOptions(TypedDict, total=False):
     """Only the records whose fields each have one of these values are read."""
     traces: Sequence[Path]
     """Files or folders of traces, joined to the records by id."""
+    for_verdict: bool
+    """Each run must name its task, and repeats are reduced as their tool reduces them."""
 
 
 class Where:

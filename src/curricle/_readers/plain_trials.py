@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from curricle._errors import InputError, suggest
-from curricle._readers.fields import INPUT, SCORE, TASK, Fields
-from curricle._readers.formats import PLAIN, Format
+from curricle._items import as_tags
+from curricle._readers.fields import INPUT, SCORE, TASK, Fields, Record
+from curricle._readers.figures import Total
+from curricle._readers.formats import PLAIN, Format, Result
 from curricle._readers.json_files import parse_cell
 from curricle._readers.messages import content_text, conversation, first_request, is_conversation
-from curricle._readers.values import as_text, fold, names_a_summary, parse_id, parse_score
-from curricle._records import Trial, digest
+from curricle._readers.reasons import stated_reasons
+from curricle._readers.values import as_text, fold, names_a_summary, parse_id, parse_number, parse_score
+from curricle._records import digest
 
 TRACE = ("trace", "messages", "trajectory", "traj", "conversation", "transcript")
 _USUAL_NAMES = {
     "id": ("id", "trial_id", "rollout_id"),
     "scenario": ("scenario", *TASK),
-    "score": SCORE,
+    "score": (*SCORE, "scores"),
     "input": INPUT,
     "feedback": (
         *("feedback", "reason", "rationale", "explanation", "error", "error_message", "comment"),
@@ -25,6 +30,8 @@ _USUAL_NAMES = {
     ),
     "trace": (*TRACE, "output", "response"),
     "candidate": ("candidate",),
+    "model": ("model", "model_name", "model_name_or_path"),
+    "tags": ("tags",),
     "output": (
         *("output", "actual_output", "model_output", "prediction", "predicted", "pred", "actual", "got"),
         *("response", "completion", "model_answer"),
@@ -34,6 +41,7 @@ _USUAL_NAMES = {
         *("correct_answer", "label"),
     ),
 }
+NO_TASK = "the task has no name. Fill it in, or say which column has it with --column task=NAME"
 _EXIT_CODE = ("exit_code", "returncode")
 
 
@@ -46,7 +54,9 @@ class Columns:
         for field in self.chosen:
             if field not in _USUAL_NAMES:
                 raise InputError(f"A trial has no field {field!r}. {suggest(field, _USUAL_NAMES)}")
-        declared = {field: way for field, way in format.fields.items() if field not in self.chosen}
+        # Other tools' tags name topics, not causes.
+        own = format.fields if format is PLAIN else {"tags": (), **format.fields}
+        declared = {field: way for field, way in own.items() if field not in self.chosen}
         self.functions = {field: way for field, way in declared.items() if callable(way)}
         usual = {**_USUAL_NAMES, **{field: way for field, way in declared.items() if not callable(way)}}
         taken = {fold(column) for column in self.chosen.values()}
@@ -58,12 +68,13 @@ class Columns:
 
     def expected(self) -> list[str]:
         """The names that tell a table's header. Words such as `actual` and `gold` turn up in cells too."""
-        usual = (names for field, names in self.names.items() if field not in ("output", "expected"))
-        return [*self.chosen.values(), *(name for names in usual for name in names)]
+        usual = (names for field, names in self.names.items() if field not in ("output", "expected", "model", "tags"))
+        return [*self.chosen.values(), "name", *(name for names in usual for name in names)]
 
 
-def plain_trial(record: Any, columns: Columns) -> Trial | None:
-    """None for a row of totals. The id and scenario may be empty. Raises ValueError with the cause."""
+def plain_trials(row: Record, columns: Columns) -> list[Result]:
+    """One for each of the row's scores. The id and scenario may be empty. Raises ValueError with the cause."""
+    record = row.value
     fields, names = Fields(record), columns.names
 
     def value(field: str) -> Any:
@@ -77,35 +88,59 @@ def plain_trial(record: Any, columns: Columns) -> Trial | None:
         score = fields.require(names["score"], "Name its column with --column score=NAME")
     trace = _trace(value("trace"))
     request = _request(value("input")) or (first_request(trace) if is_conversation(trace) else "")
-    name, scenario, feedback = parse_id(value("id")), parse_id(value("scenario")), as_text(value("feedback"))
+    name, scenario, feedback = parse_id(value("id")), parse_id(value("scenario")), value("feedback")
     output, expected = value("output"), value("expected")
     if (output is None) != (expected is None):  # People call either of them the answer.
         answer = fields.first(["answer"])
         blank_output = fields.present(names["output"])
         output, expected = (output, answer) if expected is None else (None if blank_output else answer, expected)
+    candidate, model, measure = parse_id(value("candidate")), as_text(value("model")), fields.name(names["score"])
+    if scoring := record.get(columns.format.scored_by):
+        measure = f"{measure} under {as_text(scoring)}"
     if not (request or feedback or trace) and output is None:
-        if names_a_summary(name + scenario):
-            return None
+        if names_a_summary(scenario or name) and not isinstance(score, list):
+            label, figure = scenario or name, parse_number(score)
+            return [Total(name, label, figure, candidate=candidate, model=model, measure=measure, where=row.where)]
         # In a file of only scores and feedback, a pass has nothing to say.
         is_anonymous = fields.present(names["feedback"]) and not fields.present([*names["id"], *names["scenario"]])
         if not (name or scenario or is_anonymous):
-            raise ValueError(
-                "it has no id, scenario, input, feedback or trace. Name their columns with --column FIELD=NAME"
-            )
-    score = parse_score(score)
-    if score != 1 and (code := parse_id(as_text(fields.first(_EXIT_CODE)))) not in ("", "0"):
-        feedback = f"{feedback}\nExit code {code}.".lstrip()
-    return Trial(
+            raise ValueError(NO_TASK)
+    scores = [parse_score(each) for each in (score if isinstance(score, list) and score else [score])]
+    failed = any(each != 1 for each in scores)
+    result = Result(
         id=name,
         scenario=scenario or name or (request and digest(request, 12)),
-        score=score,
+        score=scores[0],
         input=request,
-        feedback=feedback,
+        feedback=_why_it_failed(record, feedback, columns) if failed else as_text(feedback),
         trace=trace,
-        candidate=parse_id(value("candidate")),
         output=output,
         expected=expected,
+        tags=_tags(value("tags")),
+        lower_is_better=columns.format.is_lower_better(record, names["score"][0]),
+        candidate=candidate,
+        model=model,
+        measure=measure,
     )
+    return [result, *(replace(result, score=repeat) for repeat in scores[1:])]
+
+
+def _why_it_failed(record: dict[str, Any], feedback: Any, columns: Columns) -> str:
+    lines = [as_text(feedback)]
+    if columns.format is PLAIN and "feedback" not in columns.chosen:
+        if listed := isinstance(feedback, dict | list) and list(stated_reasons({"reasons": feedback})):
+            lines = listed
+        lines += stated_reasons(record)
+    if (code := parse_id(as_text(Fields(record).first(_EXIT_CODE)))) not in ("", "0"):
+        lines.append(f"Exit code {code}.")
+    return "\n".join(dict.fromkeys(filter(None, lines)))
+
+
+def _tags(value: Any) -> tuple[str, ...]:
+    if isinstance(value := parse_cell(value), str):
+        # A data frame saves a list as Python writes it.
+        value = [name for part in re.split("[,;]", value.strip("[]")) if (name := part.strip(" '"))]
+    return as_tags(value, "it") if value else ()
 
 
 def _request(value: Any) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from curricle._errors import InputError
 from curricle._readers import limits
 from curricle._readers.fields import SCORE, TASK, Fields, Record, listing, mapping, objects
-from curricle._readers.json_files import count_json_records, json_records, looks_like_json
+from curricle._readers.json_files import LINES, count_json_records, json_records, looks_like_json
 from curricle._readers.tables import count_rows, table_records
 from curricle._readers.text import check_file, exceeds, suffix_of
 from curricle._readers.values import fold, quote
@@ -20,7 +22,7 @@ _WRAPPERS = ("data", "results", "records", "rows", "items", "tasks", "examples",
 
 def unwrap(path: Path, record: Record) -> Iterator[Record]:
     """The records in `{"results": [...]}` and its like, or else the record itself."""
-    if isinstance(record.value, dict) and suffix_of(path) not in (".jsonl", ".ndjson"):
+    if isinstance(record.value, dict) and suffix_of(path) not in LINES:
         lists = [(key, value) for key, value in record.value.items() if isinstance(value, list)]
         lists = [
             (key, value) for key, value in lists if fold(key) in _WRAPPERS and value and isinstance(value[0], dict)
@@ -85,32 +87,23 @@ def keyed(records: list[Record]) -> list[Record]:
 
 def check_rows(path: Path, expected: Iterable[str]) -> None:
     """Refuse a file of too many rows, in a fraction of the time and memory that reading them would take."""
-    check_file(path)
-    if not exceeds(path, 2 * limits.ROWS) or exceeds(path, limits.FILE_SIZE):
-        return
-    if (count_json_records(path) if looks_like_json(path) else count_rows(path, expected)) > limits.ROWS:
-        raise _too_many_rows(path)
-
-
-def _too_many_rows(path: Path) -> InputError:
-    return InputError(f"{path} has more than the limit of {limits.ROWS:,} rows. Use a sample of them.")
-
-
-def read_records(
-    path: Path, expected: Iterable[str], *, short_rows: bool = True, inside: str | None = None
-) -> list[Record]:
-    """Every record of a file that must be right as a whole: the first bad one is an error."""
     check_file(path, limits.FILE_SIZE)
-    names = list(expected)
-    check_rows(path, names)
-    stream = json_records(path) if looks_like_json(path) else table_records(path, names, short_rows=short_rows)
+    rows = 0
+    with suppress(ValueError, RecursionError, csv.Error):  # Reading a broken file will say where it is broken.
+        if exceeds(path, 2 * limits.ROWS):
+            rows = count_json_records(path) if looks_like_json(path) else count_rows(path, expected)
+    if rows > limits.ROWS:
+        raise InputError(f"{path} has more than the limit of {limits.ROWS:,} rows. Use a sample of them.")
+
+
+def read_records(path: Path, expected: list[str]) -> list[Record]:
+    """Every record of a file that must be right as a whole: the first bad one is an error."""
+    check_rows(path, expected)
     records = []
-    for record in select(stream, inside) if inside and looks_like_json(path) else stream:
+    for record in json_records(path) if looks_like_json(path) else table_records(path, expected, short_rows=False):
         if isinstance(record, Unreadable):
             raise InputError(f"{record.where}: {record.problem}.")
         records.append(record)
-        if len(records) > limits.ROWS:
-            raise _too_many_rows(path)
     if len(records) == 1:
         records = list(unwrap(path, records[0]))
     if not records:

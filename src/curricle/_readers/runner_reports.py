@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from curricle._errors import InputError
 from curricle._readers.fields import Record, dig, objects
+from curricle._readers.figures import Figure
 from curricle._readers.formats import Entry, Format, has
+from curricle._readers.reasons import is_providers_fault
 from curricle._readers.text import place, read_text
 from curricle._readers.values import as_text
+from curricle._records import Trial
 
 _ERROR_CHARACTERS = 600
 _COLOURS_AND_CONTROLS = re.compile(r"(?:\x1b|#x1B|&#27;)\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -23,8 +25,8 @@ _PYTEST_SUMMARY = re.compile(r"^(FAILED|ERROR) (.*?)(?: - (.*))?$", re.MULTILINE
 JUNIT = Format("junit", has("testcase passed testsuite"))
 
 
-def junit_records(path: Path) -> Iterator[Record]:
-    """A test that ended in an error has failed. One that was skipped is left out."""
+def junit_records(path: Path) -> list[Record]:
+    """A test that ended in an error has failed, unless the error is a provider's. One that was skipped is left out."""
     try:
         root = ElementTree.fromstring(_COLOURS_AND_CONTROLS.sub("", read_text(path)).lstrip())
     except ElementTree.ParseError as error:
@@ -35,10 +37,25 @@ def junit_records(path: Path) -> Iterator[Record]:
         element.tag = element.tag.rpartition("}")[2]
     if root.tag not in ("testsuites", "testsuite"):
         raise InputError(f"{path} begins with <{root.tag}>, not <testsuites>. Of XML, only JUnit's is read.")
+    records = []
     for suite in root.iter():
-        for case in suite.findall("testcase"):
-            if entry := _junit_case(case, suite.get("name", "")):
-                yield Record(f"{path}, {entry['scenario']}", entry)
+        cases = [entry for case in suite.findall("testcase") if (entry := _junit_case(case, suite.get("name", "")))]
+        if suite.tag == "testsuite" and suite.find("testsuite") is None:
+            _check_suite(path, suite, cases)
+        records += [Record(f"{path}, {entry['scenario']}", entry) for entry in cases]
+    return records
+
+
+def _check_suite(path: Path, suite: ElementTree.Element, cases: list[Entry]) -> None:
+    counts = [suite.get("failures", ""), suite.get("errors", "0")]
+    if not all(map(str.isdecimal, counts)):
+        return
+    # Some runners count each failed test, and others each fault in it, those of subtests and reruns too.
+    failed = sum(not case["passed"] for case in cases)
+    faults = sum(child.tag.lower().endswith(("failure", "error")) for case in suite for child in case)
+    stated = failed if failed <= (counted := sum(map(int, counts))) <= faults else counted
+    figure = Figure(f"{path}, in the suite {suite.get('name', '')!r},", total=len(cases) - stated)
+    figure.check(Trial("", "", case["passed"]) for case in cases)
 
 
 def _junit_case(case: ElementTree.Element, suite: str) -> Entry | None:
@@ -56,7 +73,7 @@ def _junit_case(case: ElementTree.Element, suite: str) -> Entry | None:
         "testsuite": suite,
         "testcase": case.get("name", ""),
         "scenario": "::".join(filter(None, [case.get("classname") or suite, case.get("name")])),
-        "passed": not faults,
+        "passed": None if faults and all(map(is_providers_fault, reasons)) else not faults,
         "feedback": "\n".join(reasons),
         "trace": "\n".join(filter(None, [*texts, *printed])),
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,27 +10,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from curricle._errors import InputError
-from curricle._readers.fields import SCORE, TASK, Fields, Record, listing, mapping, objects
-from curricle._readers.json_files import looks_like_json
-from curricle._readers.options import ReadOptions, Where
-from curricle._readers.plain_trials import Columns
-from curricle._readers.records import check_rows, keyed, read_records
-from curricle._readers.result_files import LOOK_AHEAD, is_tool_output
-from curricle._readers.score_columns import choose_score
-from curricle._readers.text import suffix_of
-from curricle._readers.traces import read_traces
-from curricle._readers.values import fold, names_a_summary, parse_id, parse_number, parse_score, quote
-from curricle._records import Unreadable
+from curricle._readers.fields import SCORE, TASK, Fields, Record, listing, objects
+from curricle._readers.figures import Total
+from curricle._readers.formats import Result
+from curricle._readers.options import ReadOptions
+from curricle._readers.records import read_records
+from curricle._readers.traces import read_for_verdict
+from curricle._readers.values import as_text, fold, names_a_summary, parse_id, parse_number, parse_score, quote
+from curricle._records import Trial
 
 log = logging.getLogger(__name__)
 
 Scores = dict[str, list[float | None]]
 """Each task's scores, one per repeat. None is an outage."""
 
-_Scored = tuple[str, list[float | None], str]
-"""A task, its scores and the candidate."""
-
-_TASK = (*TASK, "id", "name")
+_CHARACTERS_KEPT = 5000
 _TRIAL_NUMBER = re.compile(r"#[0-9]+$")
 
 
@@ -44,52 +37,67 @@ class ScoreTable:
     scores: dict[str, Scores] = field(default_factory=dict)
 
 
-def read_scores(path: str | Path, options: ReadOptions | None = None) -> Scores:
-    """One candidate's scores. A task that appears several times was run several times."""
-    path, options = Path(path), options or {}
-    chosen = Columns(options.get("columns")).chosen
-    expected = [*chosen.values(), *_TASK, *SCORE]
-    if not path.is_dir() and suffix_of(path) not in (".eval", ".xml"):
-        check_rows(path, expected)
-    is_tool = is_tool_output(path, options, expected)
-    scores: Scores = {}
-    candidates: set[str] = set()
-    for task, repeats, candidate in _of_trials(path, options) if is_tool else _of_rows(path, options, chosen, expected):
-        scores.setdefault(task, []).extend(repeats)
-        candidates.add(candidate)
+@dataclass(frozen=True)
+class Example:
+    """What a task's worst run was given and gave."""
+
+    score: float
+    input: str
+    output: str
+    feedback: str
+
+
+@dataclass
+class Results:
+    """One candidate's. A task that appears several times was run several times."""
+
+    scores: Scores = field(default_factory=dict)
+    measures: dict[str, str] = field(default_factory=dict)
+    """By task, the name that its score has in the file."""
+    examples: dict[str, Example] = field(default_factory=dict)
+    totals: dict[str, Total] = field(default_factory=dict)
+    """The last rows that sum up the others. They are not among the scores."""
+    lower_is_better: bool = False
+    """Whether the tool says so."""
+
+
+def read_results(path: str | Path, options: ReadOptions | None = None, *, lower_is_better: bool = False) -> Results:
+    results, candidates, models = Results(), set[str](), dict[str, str]()
+    for trial in read_for_verdict(Path(path), options or {}):
+        task = trial.scenario
+        if isinstance(trial, Total):
+            results.totals[task] = trial
+            continue
+        results.scores.setdefault(task, []).append(trial.score)
+        candidates.add(trial.candidate)
+        _keep_example(results.examples, trial, -1 if lower_is_better else 1)
+        if isinstance(trial, Result):
+            results.lower_is_better |= trial.lower_is_better
+            if trial.model and models.setdefault(task, trial.model) != trial.model:
+                raise _mixed(path, "model", [models[task], trial.model])
+            if trial.score is not None and results.measures.setdefault(task, trial.measure) != trial.measure:
+                found = listing([results.measures[task], trial.measure])
+                raise InputError(f"{path} scores {quote(task)} by each of {found}. Give each a file of its own.")
     if len(candidates := candidates - {""}) > 1:
-        raise InputError(
-            f"{path} mixes the candidates {listing(sorted(candidates))}. "
-            "Choose with --old-where candidate=NAME and --new-where candidate=NAME, or give each a file of its own."
-        )
-    return scores
+        raise _mixed(path, "candidate", sorted(candidates))
+    if not results.scores:
+        raise InputError(f"{path} has no rows with scores. It needs a task and a score in each record.")
+    return results
 
 
-def _of_trials(path: Path, options: ReadOptions) -> Iterator[_Scored]:
-    for trial in read_traces(path, **options):
-        if isinstance(trial, Unreadable):
-            raise InputError(f"{trial.where}: {trial.problem}.")
-        yield trial.scenario, [trial.score], trial.candidate
+def _mixed(path: str | Path, kind: str, names: list[str]) -> InputError:
+    return InputError(
+        f"{path} mixes the {kind}s {listing(names)}. "
+        f"Choose with --old-where {kind}=NAME and --new-where {kind}=NAME, or give each a file of its own."
+    )
 
 
-def _of_rows(path: Path, options: ReadOptions, chosen: dict[str, str], expected: list[str]) -> Iterator[_Scored]:
-    records, where = read_records(path, expected, inside=options.get("records")), Where(options.get("where"))
-    task_column = chosen.get("scenario") or chosen.get("id")
-    tasks = (task_column,) if task_column else _TASK
-    if looks_like_json(path) and not Fields(mapping(records[0].value)).present(chosen.values()):
-        records = keyed(records)
-    records = [record for record in records if where.keeps(record.value)]
-    where.check(path)
-    values = [record.value for record in records]
-    names = [chosen["score"]] if "score" in chosen else choose_score(path, SCORE, values[:LOOK_AHEAD], lambda: values)
-    for record in _without_summary(records, tasks, names):
-        with _blame(record):
-            fields = Fields(record.value)
-            yield (
-                _name(fields, tasks),
-                _repeats(fields, names),
-                parse_id(fields.first([chosen.get("candidate", "candidate")])),
-            )
+def _keep_example(examples: dict[str, Example], trial: Trial, sign: int) -> None:
+    if trial.score is None or not (trial.input or trial.feedback or trial.output is not None):
+        return
+    if trial.scenario not in examples or sign * trial.score < sign * examples[trial.scenario].score:
+        texts = (as_text(text)[:_CHARACTERS_KEPT] for text in (trial.input, trial.output, trial.feedback))
+        examples[trial.scenario] = Example(trial.score, *texts)
 
 
 def read_score_table(path: str | Path) -> ScoreTable:
@@ -98,7 +106,7 @@ def read_score_table(path: str | Path) -> ScoreTable:
     `parent` is optional. `name#2` is another trial of `name`.
     """
     table = ScoreTable()
-    records = read_records(Path(path), ["candidate", "parent", "task", "score"], short_rows=False)
+    records = read_records(Path(path), ["candidate", "parent", "task", "score"])
     remarks = _columns_of_remarks(records)
     for record in _without_summary_candidate(records):
         with _blame(record):
@@ -130,14 +138,10 @@ def _name(fields: Fields, names: Sequence[str]) -> str:
     return name
 
 
-def _repeats(fields: Fields, names: Sequence[str] = SCORE) -> list[float | None]:
-    value = fields.require((*names, "scores"), "Add it, or with compare name it: --column score=NAME")
-    return [parse_score(score) for score in (value if isinstance(value, list) and value else [value])]
-
-
 def _cells(record: Record, fields: Fields, remarks: set[str]) -> Scores:
     if fields.present(TASK) and fields.present(SCORE):
-        return {_name(fields, TASK): _repeats(fields)}
+        repeats = score if isinstance(score := fields.require(SCORE), list) and score else [score]
+        return {_name(fields, TASK): [parse_score(each) for each in repeats]}
     cells: Scores = {}
     for task, cell in record.value.items():
         if fold(task) not in ("candidate", "parent") and task not in remarks:
@@ -161,27 +165,6 @@ def _columns_of_remarks(records: list[Record]) -> set[str]:
             except ValueError:
                 worded.add(column)
     return worded - scored
-
-
-def _without_summary(records: list[Record], tasks: Sequence[str], scores: Sequence[str]) -> list[Record]:
-    """Leave out last rows such as Total and Mean, if their figure really is the others' sum or mean."""
-    body = len(records)
-    try:
-        while body > 1 and names_a_summary(_name(Fields(records[body - 1].value), tasks)):
-            body -= 1
-        if body == len(records):
-            return records
-        figures = [parse_number(Fields(record.value).require(scores)) for record in records]
-    except ValueError:
-        return records  # The caller reports it, with its line.
-    above = [figure for figure in figures[:body] if figure is not None]
-    kept = records[:body]
-    for record, figure in zip(records[body:], figures[body:], strict=True):
-        if above and any(math.isclose(figure or 0, x, abs_tol=0.0051) for x in (sum(above), sum(above) / len(above))):
-            log.warning("%s was left out: it sums up the rows above it.", record.where)
-        else:
-            kept.append(record)
-    return kept
 
 
 def _without_summary_candidate(records: list[Record]) -> list[Record]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from curricle._readers.fields import SCORE, TASK, Fields, dig, mapping
+from curricle._readers.figures import Figure
 from curricle._readers.formats import Entry, Format, NoRuns, Origin, has
 from curricle._readers.values import as_text
+from curricle._records import Trial
 
 _TESTS_NAMED = 5
 # Later lists overrule earlier ones. Instances that were never submitted are left out.
@@ -17,9 +20,11 @@ _OUTCOMES = {
     "error_ids": (None, "The evaluation ended in an error."),
     "unresolved_ids": (False, "The patch did not resolve the issue."),
     "empty_patch_ids": (False, "The patch was empty."),
+    "ambiguous_failure_ids": (False, "The patch did not resolve the issue."),
     "infra_failure_ids": (None, "The test environment failed."),
     "resolved_ids": (True, ""),
 }
+_PATCH_FAULTS = {b"Patch Apply Failed": "The patch did not apply.", b"Test timed out after": "The tests timed out."}
 _is_run_report = has("resolved_ids unresolved_ids")
 _is_instance_report = has("resolved patch_successfully_applied")
 
@@ -40,19 +45,48 @@ def _instances(entry: Entry, origin: Origin) -> Iterator[Entry]:
         if "resolved" not in mapping(report):
             raise NoRuns("it holds an agent's work, with no score. Give SWE-bench's report as well")
         resolved = None if report.get("infra_failure") else report["resolved"]
-        yield {"feedback": "" if resolved else _faults(report), **report, "instance_id": name, "resolved": resolved}
+        about = {"feedback": "" if resolved else _faults(report), "model": _model(_run_of(origin.file.resolve()))}
+        yield {**about, **report, "instance_id": name, "resolved": resolved}
 
 
 def _run_report(report: Entry, origin: Origin) -> Iterator[Entry]:
     outcomes = {as_text(name): outcome for key, outcome in _OUTCOMES.items() for name in _listed(report.get(key))}
+    logs = {
+        path.parent.name: path
+        for path in origin.file.parent.glob("logs/run_evaluation/*/*/*/run_instance.log")
+        if _run_of(path) == origin.file.stem
+    }
+    for name in map(as_text, _listed(report.get("error_ids"))):
+        if outcomes[name] == _OUTCOMES["error_ids"]:
+            outcomes[name] = _error(logs.get(name), flags_outages="infra_failure_ids" in report)
+    stated = Figure(str(origin.file), total=report.get("resolved_instances"))
+    stated.check(Trial("", "", resolved) for resolved, _ in outcomes.values())
     # An instance's own report says more, and is read with the rest of the folder.
     for path in origin.root.rglob("report.json") if origin.root.is_dir() else ():
-        model = path.parent.parent
-        if model.parent.parent.name != "run_evaluation" or origin.file.stem == f"{model.name}.{model.parent.name}":
+        if _run_of(path) in ("", origin.file.stem):
             outcomes.pop(path.parent.name, None)
     for name, (resolved, feedback) in sorted(outcomes.items()):
-        reason = as_text(dig(report, "failure_reasons", name))
-        yield {"instance_id": name, "resolved": resolved, "feedback": f"{feedback} {reason}".strip()}
+        feedback = f"{feedback} {as_text(dig(report, 'failure_reasons', name))}".strip()
+        yield {"instance_id": name, "resolved": resolved, "feedback": feedback, "model": _model(origin.file.stem)}
+
+
+def _error(log: Path | None, flags_outages: bool) -> tuple[bool | None, str]:
+    """A patch that does not apply, or that hangs the tests, is listed as an error too."""
+    if log is None:
+        return (
+            (False, "The patch did not apply, or the tests did not end.") if flags_outages else _OUTCOMES["error_ids"]
+        )
+    text = log.read_bytes()
+    return next(((False, fault) for sign, fault in _PATCH_FAULTS.items() if sign in text), _OUTCOMES["error_ids"])
+
+
+def _run_of(file: Path) -> str:
+    """`MODEL.RUN`, as a run's report is named, for a file in `run_evaluation/RUN/MODEL/INSTANCE`."""
+    return f"{file.parts[-3]}.{file.parts[-4]}" if file.parts[-5:-4] == ("run_evaluation",) else ""
+
+
+def _model(run: str) -> str:
+    return run.rpartition(".")[0]
 
 
 def _faults(report: Entry) -> str:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from curricle._readers.fields import INPUT, SCORE, TASK, Fields, Record, mapping
 from curricle._readers.formats import Entry, Format, Origin, Records, has
 from curricle._readers.json_files import parse_cell
-from curricle._readers.values import as_text, fold, is_score, names_a_summary, parse_id, sole_value
+from curricle._readers.reasons import is_agents_fault
+from curricle._readers.values import as_text, fold, names_a_summary, parse_id, parse_number, sole_value, unescaped
 from curricle._records import digest
 
 _LANGSMITH_DETAILS = re.compile(
     r"id|exampleid|inputs?|(reference)?outputs?|expected|scenario|run|status|error|repetition|latency"
     r"|session.*|.*tokens|.*cost|.*time"
 )
-_DSPY_METRIC = re.compile(r"(.*_)?metric|answer_(exact|passage)_match|SemanticF1|CompleteAndGrounded", re.IGNORECASE)
-_DSPY_VERDICT = re.compile(r"""(?:Prediction|ScoreWithFeedback)\(\s*score=([^,\s)]+)(?:,\s*feedback=['"](.*)['"])?""")
+DSPY_METRIC = re.compile(r"(.*_)?metric|answer_(exact|passage)_match|SemanticF1|CompleteAndGrounded", re.IGNORECASE)
+_DSPY_VERDICT = re.compile(r"(Prediction|ScoreWithFeedback)\(")
+_DSPY_PART = re.compile(r"""(\w+)=(?:\w+\.\w+\()?('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^,\s)]+)""")
 _is_langsmith_download = has("id inputs reference_outputs outputs")
 
 
@@ -47,6 +52,9 @@ def _langsmith_row(row: Entry, origin: Origin) -> Iterator[Entry]:
     request = part("inputs", "inputs.", "input.")
     if not fields.first(["example_id", "id"]) and names_a_summary(as_text(request)):
         return
+    # Evaluators have nothing to score when the program raised.
+    if is_agents_fault(as_text(fields.first(["error"]))):
+        row = {**row, **{name: 0 for name in _langsmith_scores([row]) if row[name] in (None, "")}}
     yield {
         **{name[len("feedback.") :]: cell for name, cell in row.items() if name.lower().startswith("feedback.")},
         **row,
@@ -70,7 +78,7 @@ LANGSMITH = Format(
     fields={"feedback": ["error", "notes"]},
     scores=_langsmith_scores,
     headline=r"(feedback\.)?(correct|correctness|is_correct|accuracy|exact_match)",
-    is_outage=lambda row: Fields(row).first(["error"]),
+    is_outage=lambda row: (error := as_text(Fields(row).first(["error"]))) and not is_agents_fault(error),
 )
 
 
@@ -82,48 +90,70 @@ def _dspy_pairs(row: Entry) -> list[str]:
 
 def _is_dspy(row: Entry) -> bool:
     return bool(_dspy_pairs(row)) or (
-        bool(_DSPY_METRIC.fullmatch(next(reversed(row), ""))) and not Fields(row).present(SCORE)
+        bool(DSPY_METRIC.fullmatch(next(reversed(row), ""))) and not Fields(row).present(SCORE)
     )
 
 
-def _dspy_row(row: Entry, origin: Origin) -> Iterator[Entry]:
-    row = dict(row)
-    for name, cell in list(row.items()):
-        if isinstance(cell, str) and (verdict := _DSPY_VERDICT.match(cell)):  # A metric that gives feedback too.
-            row |= {name: verdict[1], "feedback": (verdict[2] or "").replace("\\n", "\n")}
-    if pairs := _dspy_pairs(row):
-        for field, prefix in (("expected", "example_"), ("output", "pred_")):
-            # Where the program raised, nothing was predicted and the example's fields have no prefix.
-            cells = {name: Fields(row).first([prefix + name, *[name] * (field == "expected")]) for name in pairs}
-            row[field] = sole_value({name: cell for name, cell in cells.items() if cell is not None})
-    yield row
+def _dspy_rows(records: Records) -> Records:
+    """A row has the example's fields, then the program's outputs, then the metric under its function's name.
+
+    A CSV's columns are in the order in which rows first had them, so the metric is the first row's last score.
+    """
+    metric = None
+    for record in records:
+        if isinstance(record, Record) and isinstance(record.value, dict):
+            row = record.value
+            metric = metric or next((name for name in reversed(row) if _dspy_verdict(row[name])), "score")
+            record = Record(record.where, _dspy_run(row, metric) | {"metric's name": metric})
+        yield record
 
 
-def _dspy_input(row: Entry) -> Any:
-    """An example's own fields come first."""
-    unprefixed = (cell for name, cell in row.items() if not fold(name).startswith(("example", "pred")))
-    return Fields(row).first(INPUT) or next(unprefixed, None)
+def _dspy_verdict(cell: Any) -> Entry:
+    """The `score` in a cell, if any, and the `feedback` of a metric that gives that too."""
+    parts = {"score": cell}
+    if isinstance(cell, str) and _DSPY_VERDICT.match(cell):
+        parts = {key: _literal(text) for key, text in _DSPY_PART.findall(cell)}
+    with suppress(ValueError):
+        return parts if parse_number(parts.get("score")) is not None else {}
+    return {}
 
 
-def _dspy_scenario(row: Entry) -> Any:
-    request = parse_id(as_text(_dspy_input(row)))
-    name = Fields(row).first([*TASK, "id"])
-    return request and digest(request, 12) if name is None else name
+def _dspy_run(row: Entry, metric: str) -> Entry:
+    fields, pairs, verdict = Fields(row), _dspy_pairs(row), _dspy_verdict(row.get(metric))
+    # Where the program raised, nothing was predicted and the example's fields have no prefix.
+    expected = {name: fields.first([f"example_{name}", name]) for name in pairs}
+    output = {name: fields.first([f"pred_{name}"]) for name in pairs}
+    surely_outputs = {fold(name) for name in (metric, "reasoning", "prediction", *(f"pred_{name}" for name in pairs))}
+    leading = takewhile(lambda name: fold(name) not in surely_outputs, row)
+    example = {name: expected.get(name.removeprefix("example_"), row[name]) for name in leading}
+    unpaired = (cell for name, cell in example.items() if name.removeprefix("example_") not in pairs)
+    request = fields.first(INPUT) or next(unpaired, None)
+    name = parse_id(as_text(Fields(example).first([*TASK, "id"])))
+    run = {
+        "scenario": name or digest(parse_id(as_text(request)), 12),
+        "input": request,
+        "example's fields": [as_text(cell) for cell in example.values()],
+        **({"feedback": verdict["feedback"]} if "feedback" in verdict else {}),
+    }
+    for field, cells in (("expected", expected), ("output", output)) if pairs else ():
+        run[field] = sole_value({name: cell for name, cell in cells.items() if cell is not None})
+    return row | run | ({metric: verdict["score"]} if verdict else {})
 
 
-def _dspy_scores(rows: list[Entry]) -> list[str]:
-    """The metric's column is named after its function. It is the last one, unless the first example raised."""
-    names = [name for name in rows[0] if not fold(name).startswith(("example", "pred", "expected", "output"))]
-    scored = [name for name in names if fold(name) != "id" and all(is_score(row.get(name)) for row in rows)]
-    return scored[-1:] if scored and not any(map(is_score, Fields(rows[0]).present(SCORE))) else list(SCORE)
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 DSPY = Format(
     "dspy",
     _is_dspy,
-    expand=_dspy_row,
-    fields={"input": _dspy_input, "scenario": _dspy_scenario},
-    scores=_dspy_scores,
+    merge=_dspy_rows,
+    details=lambda row: row["example's fields"],
+    fields={"model": ()},
+    scores=lambda rows: [rows[0]["metric's name"]],
 )
 
 
@@ -155,8 +185,7 @@ CURRICLE = Format(
     has("candidate split item purpose score outcome"),
     merge=_without_retried_outages,
     fields={
-        # In CSV, an apostrophe keeps a spreadsheet from taking an id for a formula.
-        "scenario": lambda row: re.sub(r"^'(?=[=+\-@])", "", as_text(Fields(row).first(["item"]))),
+        "scenario": lambda row: unescaped(as_text(Fields(row).first(["item"]))),
         "score": _exported_score,
     },
 )

@@ -32,13 +32,13 @@ def read_tasks(
     """The file's items. A column that is not named is guessed; a row with no id is named after its content."""
     path = Path(path)
     named = [name for name in (id_column, input_column, category_column) if name]
-    records = read_records(path, [*named, *_ID, *_INPUT, *_CATEGORY, *_ALSO_USUAL], short_rows=False)
+    records = read_records(path, [*named, *_ID, *_INPUT, *_CATEGORY, *_ALSO_USUAL])
     items: list[Item] = []
     places: dict[str, str] = {}
     copies: Counter[str] = Counter()
     for record in records:
         try:
-            if record is records[-1] and _is_summary(record):
+            if record is records[-1] and _is_summary(record, input_column):
                 log.warning("%s was left out: it looks like a row of totals.", record.where)
                 continue
             item = _item(record, id_column, input_column, category_column, copies, named_in)
@@ -81,9 +81,10 @@ def _item(
     )
 
 
-def _is_summary(record: Record) -> bool:
-    """Whether the row is a word such as Total, followed only by blanks and numbers."""
+def _is_summary(record: Record, input_column: str | None) -> bool:
+    """Whether the row is a word such as Total, followed only by blanks and numbers, with no input to run."""
     if not isinstance(record.value, dict) or len(record.value) < 2:
         return False
     label, *others = map(as_text, record.value.values())
-    return names_a_summary(label) and "" in others and not any(letter.isalpha() for cell in others for letter in cell)
+    has_input = as_text(Fields(record.value).first([input_column] if input_column else _INPUT)) not in ("", label)
+    return names_a_summary(label) and "" in others and not has_input and not any(map(str.isalpha, "".join(others)))

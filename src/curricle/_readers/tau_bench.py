@@ -10,6 +10,7 @@ from curricle._readers.fields import dig, mapping, objects
 from curricle._readers.formats import Entry, Format, NoRuns, Origin, has
 from curricle._readers.json_files import parse_json, read_json
 from curricle._readers.messages import Message, conversation, first_request
+from curricle._readers.reasons import is_agents_fault
 from curricle._readers.values import as_text, parse_id, parse_score
 from curricle._records import Trial, digest
 
@@ -32,7 +33,11 @@ def tau_bench_trial(record: dict[str, Any]) -> Trial:
         raise ValueError("its task_id is empty")
     # A run that raised is saved with a reward of 0 and the error.
     error = as_text(info.get("error"))
-    score = None if error else parse_score(record["reward"])
+    score = (
+        None
+        if error and not is_agents_fault(as_text(info.get("traceback")) or error)
+        else parse_score(record["reward"])
+    )
     return Trial(
         id=f"{scenario}-{digest([record.get('trial'), score, error, messages], 10)}",
         scenario=scenario,
@@ -47,12 +52,13 @@ def _simulation(simulation: Entry, origin: Origin) -> Iterator[Entry]:
     if "task_id" not in simulation:
         raise NoRuns("it holds no simulations. If they are in a folder beside it, give the folder that holds both")
     # Each domain numbers its tasks from 0.
-    domain = as_text(dig(origin.document or _results_beside(origin.file), "info", "environment_info", "domain_name"))
+    domain = as_text(dig(origin.document, "info", "environment_info", "domain_name"))
     reward = dig(simulation, "reward_info", "reward")
     yield {
         **simulation,
         "scenario": "/".join(filter(None, [domain, parse_id(simulation["task_id"])])),
         "reward": reward,
+        "model": dig(origin.document, "info", "agent_info", "llm"),
         "feedback": "" if reward == 1 else "\n".join(_tau2_faults(simulation)),
     }
 
@@ -83,7 +89,9 @@ def _tau2_faults(simulation: Entry) -> list[str]:
         ("NL_ASSERTION", "nl_assertions", "nl_assertion", "A requirement was not met"),
     ):
         failed = [check for check in objects(checks.get(key)) if part in basis and not check.get("met")]
-        faults += [f"{fault}: {as_text(check.get(text)).rstrip('.')}." for check in failed]
+        for check in failed:
+            why = as_text(check.get("justification")) if part == "NL_ASSERTION" else ""
+            faults.append(f"{fault}: {as_text(check.get(text)).rstrip('.')}. {why}".strip())
     return faults
 
 
@@ -107,6 +115,7 @@ TAU2 = Format(
     "tau2-bench",
     has("task_id termination_reason reward_info", "info.environment_info tasks"),
     lists=["simulations"],
+    summary=_results_beside,
     expand=_simulation,
     scores=lambda simulations: ["reward"],
     is_outage=lambda simulation: simulation.get("termination_reason") in _TAU2_OUTAGES,

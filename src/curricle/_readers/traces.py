@@ -14,17 +14,19 @@ from typing import Any, Unpack
 
 from curricle._errors import InputError, suggest
 from curricle._readers import are, autosaddler_runs, harbor, inspect_logs, limits, tau_bench
+from curricle._readers.columns import choose_score, choose_task
 from curricle._readers.fields import Fields, Record, listing, objects
-from curricle._readers.formats import PLAIN, Origin
+from curricle._readers.figures import Figure, Total, checked_totals
+from curricle._readers.formats import PLAIN, Entry, Origin
 from curricle._readers.joins import Traces, trajectories_in
-from curricle._readers.json_files import looks_like_json
 from curricle._readers.options import ReadOptions, Where
-from curricle._readers.plain_trials import Columns, plain_trial
+from curricle._readers.plain_trials import NO_TASK, Columns, plain_trials
+from curricle._readers.records import check_rows
 from curricle._readers.result_files import LOOK_AHEAD, TOOLS, ResultFile, has_own_reader, look_ahead
-from curricle._readers.score_columns import choose_score
 from curricle._readers.swe_bench import SWE_BENCH
+from curricle._readers.table_tools import DSPY_METRIC
 from curricle._readers.text import mentions, suffix_of
-from curricle._readers.values import as_text
+from curricle._readers.values import as_text, unescaped
 from curricle._records import Trial, Unreadable, digest
 
 log = logging.getLogger(__name__)
@@ -52,15 +54,24 @@ def read_traces(path: str | Path, **options: Unpack[ReadOptions]) -> Trials:
 
     The same files always give the same ids.
     """
-    if (format := options.get("format")) is not None and format.lower() not in FORMATS:
-        raise InputError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     return _at_least_one(_distinct_ids(_Reader(Path(path), options).read()), Path(path))
+
+
+def read_for_verdict(path: Path, options: ReadOptions) -> Iterator[Trial]:
+    """The trials and any rows of totals. A record that cannot be read is an error, as it could change the verdict."""
+    for trial in _Reader(path, {**options, "for_verdict": True}).read():
+        if isinstance(trial, Unreadable):
+            raise InputError(f"{trial.where}: {trial.problem}.")
+        yield trial
 
 
 class _Reader:
     def __init__(self, root: Path, options: ReadOptions) -> None:
         self._root, self._options = root, options
+        self._for_verdict = options.get("for_verdict", False)
         self._format = (options.get("format") or "").lower() or None
+        if self._format and self._format not in FORMATS:
+            raise InputError(f"There is no format {self._format!r}. {suggest(self._format, FORMATS)}")
         self._columns = Columns(options.get("columns"))
         self._score_name = self._columns.chosen.get("score")
         self._where = Where(options.get("where"))
@@ -112,9 +123,11 @@ class _Reader:
             return
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
         if self._allows("are") and are.is_are_folder(folder):
+            are.check_run(folder)
             yield from self._chosen(are.read_are_run(folder))
             entries = [e for e in entries if e.name not in (are.OUTPUT, *are.TRACE_FOLDERS) and e.suffix != ".json"]
         elif harbor.is_job_folder(folder):
+            harbor.check_job(folder, self._score_name)
             entries = [entry for entry in entries if entry.name not in harbor.JOB_FILES]
         for entry in entries:
             try:
@@ -127,8 +140,10 @@ class _Reader:
 
     def _file(self, path: Path) -> Trials:
         if suffix_of(path) == ".eval":
-            yield from self._chosen(inspect_logs.read_eval_log(path, self._score_name))
+            yield from self._chosen(inspect_logs.read_eval_log(path, self._score_name, self._for_verdict))
             return
+        if self._for_verdict:
+            check_rows(path, self._columns.expected())
         file = ResultFile(Origin(path, self._root), self._options, self._columns.expected())
         if self._allows("are") and any(map(are.is_are_row, file.first)):
             yield from self._chosen(are.read_are_output(path))
@@ -138,20 +153,27 @@ class _Reader:
             yield from self._records(path, file)
 
     def _records(self, path: Path, file: ResultFile) -> Trials:
-        start, records = look_ahead(self._rows(path, file))
-        columns = self._columns_of(path, file, start)
+        start, records = look_ahead(self._rows(file, self._where, warn=True))
+        columns = self._columns_of(file, start)
+        if file.format is not PLAIN and (first := next((r.value for r in start if isinstance(r, Record)), None)):
+            stated = file.format.stated(first, columns.names["score"][0], file.origin) if objects([first]) else {}
+            # A tool's figure is of all its runs, whichever of them are wanted.
+            scoring = {
+                name: list(values) for name, values in self._where.wanted.items() if name == file.format.scored_by
+            }
+            Figure(str(path), **stated).check(self._trials(file, self._rows(file, Where(scoring)), columns))
         traces = self._traces or (self._trajectories if file.format is SWE_BENCH else None)
         copies: Counter[str] = Counter()
-        for record in records:
-            for trial in [record] if isinstance(record, Unreadable) else self._record(path, record, columns):
-                if isinstance(trial, Trial):
-                    trial = traces.join(trial, path) if traces else trial
-                    trial = trial if trial.id else _named(trial, copies)
+        for trial in checked_totals(self._trials(file, records, columns)):
+            if isinstance(trial, Trial):
+                trial = traces.join(trial, path) if traces else trial
+                trial = trial if trial.id or self._for_verdict else _named(trial, copies)
+            if self._for_verdict or not isinstance(trial, Total):
                 yield trial
 
-    def _rows(self, path: Path, file: ResultFile, *, quiet: bool = False) -> Iterator[Record | Unreadable]:
-        """The file's records that --where lets through, in one scoring."""
-        field = file.format.scored_by if file.format.scored_by not in self._where.wanted else ""
+    def _rows(self, file: ResultFile, where: Where, *, warn: bool = False) -> Iterator[Record | Unreadable]:
+        """The file's records that `where` lets through, in one scoring."""
+        field = file.format.scored_by if file.format.scored_by not in where.wanted else ""
         scorings: dict[str, None] = {}
         for record in file.rows():
             if isinstance(record, Record) and isinstance(record.value, dict):
@@ -159,38 +181,46 @@ class _Reader:
                     scorings[scoring := as_text(record.value.get(field))] = None
                     if scoring != next(iter(scorings)):
                         continue
-                if self._where.wanted and not has_own_reader(record.value) and not self._where.keeps(record.value):
+                if where.wanted and not has_own_reader(record.value) and not where.keeps(record.value):
                     continue
             yield record
-        if len(scorings) > 1 and not quiet:
+        if len(scorings) > 1 and warn:
             log.warning(
                 "%s scores each run under %s. Only the first was read. For another, add --where %s=NAME.",
-                *(path, listing(scorings), field),
+                *(file.origin.file, listing(scorings), field),
             )
 
-    def _columns_of(self, path: Path, file: ResultFile, start: list[Record | Unreadable]) -> Columns:
-        columns, is_whole = Columns(self._columns.chosen, file.format), len(start) < LOOK_AHEAD
+    def _columns_of(self, file: ResultFile, start: list[Record | Unreadable]) -> Columns:
+        path, columns, is_whole = file.origin.file, Columns(self._columns.chosen, file.format), len(start) < LOOK_AHEAD
         rows = objects([record.value for record in start if isinstance(record, Record)])
         if not rows or has_own_reader(rows[0]):
             return columns
 
-        def all_rows() -> Iterable[object]:
-            records = start if is_whole else self._rows(path, file, quiet=True)
-            return (record.value for record in records if isinstance(record, Record))
+        def all_rows() -> Iterable[Entry]:
+            records = start if is_whole else self._rows(file, self._where)
+            return (r.value for r in records if isinstance(r, Record) and isinstance(r.value, dict))
 
         if "score" not in columns.chosen and "score" not in columns.functions:
-            names = columns.names["score"] if file.format is PLAIN else file.format.scores(rows) or ["score"]
-            columns.names["score"] = choose_score(path, names, list(rows), all_rows, file.format.headline)
-        _check_columns(path, rows, columns, sure=is_whole or not looks_like_json(path))
+            # DSPy's table may pass for a plain one, with a program's own `score` beside the metric.
+            usual = [*columns.names["score"], *filter(DSPY_METRIC.fullmatch, list(rows[0])[-1:])]
+            names = usual if file.format is PLAIN else file.format.scores(rows) or ["score"]
+            columns.names["score"] = choose_score(path, names, rows, all_rows, file.format.headline)
+        if self._for_verdict and file.format is PLAIN and "scenario" not in columns.chosen:
+            columns.names["scenario"] = [] if "id" in columns.chosen else choose_task(path, rows, all_rows)
+        _check_columns(path, rows, columns, sure=is_whole or file.is_table)
         return columns
 
-    def _record(self, path: Path, record: Record, columns: Columns) -> Trials:
-        value = record.value
+    def _trials(self, file: ResultFile, records: Iterable[Record | Unreadable], columns: Columns) -> Trials:
+        for record in records:
+            yield from [record] if isinstance(record, Unreadable) else self._record(file, record, columns)
+
+    def _record(self, file: ResultFile, record: Record, columns: Columns) -> Trials:
+        path, value = file.origin.file, record.value
         try:
             if columns.format is not PLAIN:
-                yield from filter(None, [plain_trial(value, columns)])
+                yield from plain_trials(record, columns)
             elif self._allows("inspect") and inspect_logs.is_inspect_log(value):
-                yield from self._chosen(inspect_logs.read_json_log(record, self._score_name))
+                yield from self._chosen(inspect_logs.read_json_log(record, self._score_name, self._for_verdict))
             elif self._allows("are") and are.is_are_trace(value):
                 yield from self._chosen(are.read_are_trace(path, record))
             elif self._allows("tau-bench") and tau_bench.is_tau_bench(value):
@@ -200,11 +230,14 @@ class _Reader:
             elif self._allows("autosaddler") and autosaddler_runs.is_registry(value):
                 yield from self._chosen(autosaddler_runs.read_registry(record))
             elif self._format in _FLAT_FORMATS:
-                yield from filter(None, [plain_trial(value, columns)])
+                for trial in plain_trials(record, columns):
+                    if self._for_verdict and not trial.scenario:
+                        raise ValueError(NO_TASK)
+                    yield _unescaped(trial) if self._for_verdict and file.is_table else trial
             else:
                 raise ValueError(f"it is not in the format {self._format!r}. Leave the format out to have it detected")
         except ValueError as error:
-            yield Unreadable(record.where, str(error))
+            yield Unreadable(record.where, str(error).removeprefix(record.where).lstrip(" :").rstrip("."))
 
 
 def _holds_data(path: Path) -> bool:
@@ -222,6 +255,12 @@ def _check_columns(path: Path, first_rows: list[dict[str, Any]], columns: Column
             if sure:
                 raise InputError(f"{problem} Check its spelling.")
             log.warning("%s It may come further down.", problem)
+
+
+def _unescaped(trial: Trial) -> Trial:
+    """`eval` writes a table that is safe to open in a spreadsheet."""
+    texts = {name: text for name, text in vars(trial).items() if isinstance(text, str) and "'" in text}
+    return replace(trial, **{name: unescaped(text) for name, text in texts.items()}) if texts else trial  # type: ignore[arg-type]
 
 
 def _unreadable(path: Path, error: Exception) -> Unreadable:

@@ -19,7 +19,11 @@ _SCORE_WORDS: dict[str, float | None] = {
 _NUMBER = re.compile(r"([+-]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[+-]?[0-9]+)?) ?(%?)")
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)[.,]0+")
 _ROUNDING = 1e-9
-_SUMMARY_WORDS = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall"}
+SUM_WORDS = {"total", "totals", "grandtotal", "overall", "sum"}
+MEAN_WORDS = {"total", "totals", "grandtotal", "overall", "average", "avg", "mean"}
+_SUMMARY_WORDS = SUM_WORDS | MEAN_WORDS
+# What `as_csv` puts before text that a spreadsheet would take for a formula.
+_APOSTROPHE = re.compile(r"""(?:^|(?<=[;\t\n]))'(?=(?:[^\S\t\n]|["'\ufeff])*+[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
 @lru_cache(maxsize=4096)
@@ -93,3 +97,8 @@ def sole_value(value: Any) -> Any:
 def names_a_summary(name: str) -> bool:
     """Whether a spreadsheet's last row could be called this because it adds up the others."""
     return fold(name).rstrip(":") in _SUMMARY_WORDS
+
+
+def unescaped(cell: str) -> str:
+    """A cell of one of curricle's own tables, as it was before it was made safe for spreadsheets."""
+    return _APOSTROPHE.sub("", cell) if "'" in cell else cell

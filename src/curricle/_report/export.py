@@ -29,7 +29,9 @@ DECISION_COLUMNS = (
 )
 _CELL_CHARACTERS = 32_000  # Excel's cells end at 32,767 UTF-16 units.
 # Where a spreadsheet expects semicolons or tabs, it starts new cells after those and after line breaks, quoted or not.
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\n]))(?=(?:[^\S\t\n]|["\ufeff])*+[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\n])""")
+_FORMULA = re.compile(
+    r"""(?:^|(?<=[;\t\n]))(?=(?:[^\S\t\n]|["'\ufeff])*+[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\n])"""
+)
 
 
 def rollouts(database: Database, *, traces: bool = False) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """`curricle compare`: the gate on two sets of scores."""
 
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,13 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from curricle._cli import reading
-from curricle._cli.terminal import print_json, say
+from curricle._cli.changes import as_code, markdown_changes, print_changes
+from curricle._cli.terminal import plain, print_json, say
+from curricle._errors import InputError
 
 if TYPE_CHECKING:
-    from curricle.evaluation.gate.comparison import Comparison
+    from curricle.evaluation.gate.comparison import Comparison, Rule
 
 EXIT_CODES = {"accept": 0, "reject": 1, "undecided": 3}
 _TASKS_SHOWN = 20
+_NAME_CHARACTERS = 200
 
 
 def register(app: typer.Typer) -> None:
@@ -37,13 +41,19 @@ def compare(
         float | None,
         typer.Option(metavar="X", help="A task breaks if it falls below X. By default, if it falls at all."),
     ] = None,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="For scores such as an error rate.")
+    ] = False,
     alpha: Annotated[float, typer.Option(help="The highest chance of a false accept, and of a false reject.")] = 0.05,
     allow_undecided: Annotated[
         bool, typer.Option("--allow-undecided", help="Exit with 0 when undecided, unless blanks could hide a reject.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")] = False,
     format: reading.Format = None,
     column: reading.Column = None,
+    old_column: reading.OldColumn = None,
+    new_column: reading.NewColumn = None,
     records: reading.Records = None,
     where: reading.Where = None,
     old_where: reading.OldWhere = None,
@@ -58,45 +68,64 @@ def compare(
     from curricle.evaluation.gate import comparison as gate
     from curricle.evaluation.gate.sources import read_sides
 
-    options = (
-        reading.options(format, column, records, [*(where or ()), *(own or ())]) for own in (old_where, new_where)
+    if as_json and markdown:
+        raise InputError("Give --json or --markdown, not both.")
+    old_options, new_options = (
+        reading.options(format, [*(column or ()), *(columns or ())], records, [*(where or ()), *(wanted or ())])
+        for columns, wanted in ((old_column, old_where), (new_column, new_where))
     )
-    sides = read_sides(old, new, *options)
-    rule = gate.Rule(alpha, final, max_broken, pass_mark)
-    comparison = gate.compare(sides.old, sides.new, **asdict(rule))
+    same_measure = "score" in (
+        reading.options(None, [*(old_column or ()), *(new_column or ())], None, None)["columns"] or ()
+    )
+    sides = read_sides(old, new, (old_options, new_options), lower_is_better=lower_is_better, same_measure=same_measure)
+    rule = gate.Rule(alpha, final, max_broken, pass_mark, lower_is_better)
+    comparison = gate.compare(sides.old.scores, sides.new.scores, **asdict(rule))
     if as_json:
         of_run = {"split": sides.split, "optimistic": sides.optimistic, "note": sides.note} if sides.split else {}
         print_json(asdict(comparison) | of_run)
+    elif markdown:
+        say(f"### {comparison.verdict.capitalize()}\n\n{comparison.reason}\n")
+        for label, text in _facts(comparison, rule, as_code):
+            say(f"- **{label}** {text}")
+        if sides.note:
+            say(f"\n{as_code(sides.note)}")
+        for line in markdown_changes(comparison, sides):
+            say(line)
     else:
-        _describe(comparison)
+        say(f"{comparison.verdict}: {comparison.reason}")
+        for label, text in _facts(comparison, rule, str):
+            say(f"{label:12}{text}")
         if sides.note:
             say(sides.note)
         if comparison.verdict == "undecided" and not final:
             say("This test allows for looking again as tasks are added. If this is your only look, use --final.")
+        print_changes(comparison, sides)
     # A run that lost its scores must not pass for one without a regression.
     if allow_undecided and comparison.verdict == "undecided":
-        if not gate.could_hide_a_loss(sides.old, sides.new, rule):
+        if not gate.could_hide_a_loss(sides.old.scores, sides.new.scores, rule):
             return
         print("Not allowed through: the missing scores could hide a regression.", file=sys.stderr)
     raise typer.Exit(EXIT_CODES[comparison.verdict])
 
 
-def _describe(result: "Comparison") -> None:
-    say(f"{result.verdict}: {result.reason}")
+def _facts(result: "Comparison", rule: "Rule", as_name: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+    def listing(tasks: list[str]) -> str:
+        rest = f", and {len(tasks) - _TASKS_SHOWN:,} more (--json lists all)" if len(tasks) > _TASKS_SHOWN else ""
+        names = (as_name(plain(task)[:_NAME_CHARACTERS]) for task in tasks[:_TASKS_SHOWN])
+        return f"{len(tasks):,}: {', '.join(names)}{rest}" if tasks else "none"
+
     if result.difference is not None:
-        where = "" if result.coverage == 1 else ", on the tasks that both scored"
-        say(f"Difference  {result.difference:+.3f} (old {result.old_mean:.3f}, new {result.new_mean:.3f}{where})")
-    say(f"Interval    {result.low:+.3f} to {result.high:+.3f} (each end {100 * (1 - result.alpha):g}% sure)")
+        notes = ", on the tasks that both scored" * (result.coverage < 1) + "; lower is better" * rule.lower_is_better
+        yield "Difference", f"{result.difference:+.3f} (old {result.old_mean:.3f}, new {result.new_mean:.3f}{notes})"
+    yield "Interval", f"{result.low:+.3f} to {result.high:+.3f} (each end {100 * (1 - result.alpha):g}% sure)"
     complete = round(result.coverage * result.tasks)
-    say(f"Coverage    {complete} of {result.tasks} tasks have all their scores, from {result.rollouts} rollouts")
+    yield "Coverage", f"{complete} of {result.tasks} tasks have all their scores, from {result.rollouts} rollouts"
     if result.coverage < 1:
-        say(f"Worst case  {result.worst_case:+.3f}, best case {result.best_case:+.3f}, whatever the missing scores are")
-    say(f"Broken      {_listing(result.broken)}")
-    say(f"Fixed       {_listing(result.fixed)}")
+        yield (
+            "Worst case",
+            f"{result.worst_case:+.3f}, best case {result.best_case:+.3f}, whatever the missing scores are",
+        )
+    yield "Broken", listing(result.broken)
+    yield "Fixed", listing(result.fixed)
     if result.unchecked:
-        say(f"Unchecked   {_listing(result.unchecked)}")
-
-
-def _listing(tasks: list[str]) -> str:
-    rest = f", and {len(tasks) - _TASKS_SHOWN:,} more (--json lists all)" if len(tasks) > _TASKS_SHOWN else ""
-    return f"{len(tasks):,}: {', '.join(tasks[:_TASKS_SHOWN])}{rest}" if tasks else "none"
+        yield "Unchecked", listing(result.unchecked)

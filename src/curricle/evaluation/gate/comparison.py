@@ -46,7 +46,7 @@ class Comparison:
     reason: str
     broken: list[Any] = field(default_factory=list, hash=False)
     fixed: list[Any] = field(default_factory=list, hash=False)
-    """The tasks whose score fell, and those whose score rose: by any amount, or else across the pass mark."""
+    """The tasks that got worse, and those that got better: by any amount, or else across the pass mark."""
     unchecked: list[Any] = field(default_factory=list, hash=False)
     """The tasks that their missing scores could show to be broken."""
 
@@ -59,6 +59,7 @@ class Rule:
     final: bool = False
     max_broken: int | None = None
     pass_mark: float | None = None
+    lower_is_better: bool = False
 
     def lower_bound(self, differences: Iterable[float]) -> float:
         bound = intervals.lower_bound if self.final else betting.lower_bound
@@ -85,6 +86,7 @@ def compare(
     final: bool = False,
     max_broken: int | None = None,
     pass_mark: float | None = None,
+    lower_is_better: bool = False,
 ) -> Comparison:
     """Accept `new` if it is shown to be better than `old`, and reject it if it is shown to be worse.
 
@@ -92,6 +94,7 @@ def compare(
     `final=True` promises that this is the only look, and so finds smaller gains.
 
     `new` is also rejected if more than `max_broken` tasks broke: scored lower, or fell below `pass_mark` if given.
+    `lower_is_better` is for scores such as an error rate. Differences are still new minus old.
 
     Alone, `old` and `new` are recorded results: mappings from task to a score in [0, 1], None, or a list of repeats.
 
@@ -103,14 +106,14 @@ def compare(
     if max_broken is not None:
         check_number("max_broken", max_broken, 0, whole=True)
     if pass_mark is not None:
-        check_number("pass_mark", pass_mark, 0, 1, above=True)
-    rule = Rule(alpha, final, max_broken, pass_mark)
+        check_number("pass_mark", pass_mark, 0, 1, above=not lower_is_better)
+    rule = Rule(alpha, final, max_broken, pass_mark, lower_is_better)
     if tasks is None and evaluate is None:
-        return _conclude(recorded_pairs(_as_mapping(old), _as_mapping(new)), rule)
+        return _conclude(recorded_pairs(_as_mapping(old), _as_mapping(new), lower_is_better), rule)
     if tasks is None or not callable(evaluate):
         raise InputError("To run two candidates, give both `tasks` and a function `evaluate(candidate, tasks)`.")
     pool = checked_tasks(tasks)
-    pairs, next_look = Pairs(), 0.0
+    pairs, next_look = Pairs(lower_is_better), 0.0
     for batch in _rounds(pool, round_size, seed):
         before, after = (_run(evaluate, candidate, batch, repeats) for candidate in (old, new))
         for entry in zip(batch, before, after, strict=True):
@@ -137,9 +140,13 @@ def _conclude(pairs: Pairs, rule: Rule, unrun: int = 0) -> Comparison:
         verdict, reason = "accept", "The new candidate is shown to be better."
     else:
         verdict, reason = "undecided", _why_undecided(pairs, rule, unrun)
+    worst_case, best_case, observed = mean(pairs.worst), mean(pairs.best), pairs.observed
+    if rule.lower_is_better:
+        low, high, worst_case, best_case = 0 - high, 0 - low, 0 - worst_case, 0 - best_case
+        observed = [(1 - before, 1 - after) for before, after in observed]
     old_mean = new_mean = difference = None
-    if pairs.observed:
-        old_mean, new_mean = (mean(list(side)) for side in zip(*pairs.observed, strict=True))
+    if observed:
+        old_mean, new_mean = (mean(list(side)) for side in zip(*observed, strict=True))
         difference = new_mean - old_mean
         low, high = min(low, difference), max(high, difference)
     return Comparison(
@@ -149,8 +156,8 @@ def _conclude(pairs: Pairs, rule: Rule, unrun: int = 0) -> Comparison:
         high=high,
         old_mean=old_mean,
         new_mean=new_mean,
-        worst_case=mean(pairs.worst),
-        best_case=mean(pairs.best),
+        worst_case=worst_case,
+        best_case=best_case,
         coverage=pairs.complete / len(pairs.worst),
         tasks=len(pairs.worst),
         rollouts=pairs.rollouts,
@@ -164,7 +171,7 @@ def _conclude(pairs: Pairs, rule: Rule, unrun: int = 0) -> Comparison:
 
 def could_hide_a_loss(old: Mapping[Any, Any], new: Mapping[Any, Any], rule: Rule) -> bool:
     """Whether some values of the missing scores would get `new` rejected."""
-    pairs = recorded_pairs(old, new)
+    pairs = recorded_pairs(old, new, rule.lower_is_better)
     broken, _, unchecked = pairs.changes(rule.pass_mark)
     return rule.forbids(len(broken) + len(unchecked)) or rule.upper_bound(pairs.worst) < 0
 

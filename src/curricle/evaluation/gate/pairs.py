@@ -19,6 +19,8 @@ _ROUNDING = 1e-9
 class Pairs:
     """Repeats on a task are averaged, so each task counts once however often it was run."""
 
+    lower_is_better: bool = False
+    """If so, every score is held as 1 less the score."""
     worst: list[float] = field(default_factory=list)
     best: list[float] = field(default_factory=list)
     observed: list[tuple[float, float]] = field(default_factory=list)
@@ -27,6 +29,8 @@ class Pairs:
     _runs: list[tuple[Any, Runs, Runs]] = field(default_factory=list)
 
     def add(self, task: Any, old: Runs, new: Runs) -> None:
+        if self.lower_is_better:
+            old, new = ([None if score is None else 1 - score for score in runs] for runs in (old, new))
         self._runs.append((task, old, new))
         self.worst.append(_mean(new, missing=0) - _mean(old, missing=1))
         self.best.append(_mean(new, missing=1) - _mean(old, missing=0))
@@ -44,7 +48,7 @@ class Pairs:
         def falls(before: float, after: float) -> bool:
             if pass_mark is None:
                 return after < before - _ROUNDING
-            return after < pass_mark - _ROUNDING <= before
+            return after < (1 - pass_mark if self.lower_is_better else pass_mark) - _ROUNDING <= before
 
         def order(entry: tuple[Any, Runs, Runs]) -> tuple[float, str]:
             before, after = _observed(*entry[1:]) or (0, 0)
@@ -91,7 +95,7 @@ def checked_score(value: Any, where: str) -> float | None:
     return score
 
 
-def recorded_pairs(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Pairs:
+def recorded_pairs(old: Mapping[Any, Any], new: Mapping[Any, Any], lower_is_better: bool) -> Pairs:
     """A task that only one side has is a result that the other side is missing."""
     for side, scores in (("old", old), ("new", new)):
         if not scores:
@@ -101,7 +105,7 @@ def recorded_pairs(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Pairs:
             f"The old and new scores have no task in common (old has {next(iter(old))!r:.60}, "
             f"new has {next(iter(new))!r:.60}). Score both on the same tasks, under the same ids."
         )
-    pairs = Pairs()
+    pairs = Pairs(lower_is_better)
     for task in {**old, **new}:
         pairs.add(task, _runs(old, task, "old"), _runs(new, task, "new"))
     return pairs
