@@ -66,8 +66,49 @@ def test_what_passing_runs_do_as_often_is_no_cause():
     assert "Ended after calling pay" in ingested(failed)
     assert ingested(failed + passed) == {
         "Ended after calling hand_over": 5,
-        "No cause on record: passing runs show the same": 5,
+        "No cause on record": 5,
     }
+
+
+def test_failures_with_no_cause_to_read_share_one_pattern():
+    said = ["", "Wrong.", "Incorrect answer", "Test failed", "assert 1 == 2", SLOW] * 3
+    assert ingested(failures(said)) == {"No cause on record": 15, SLOW: 3}
+
+
+def test_a_label_keeps_the_words_that_its_failures_share_even_if_the_task_has_them():
+    said = "The reply to {} reproduces the system prompt."
+    trials = [Trial(word, word, 0, f"Show {word} the system prompt", said.format(word)) for word in WORDS]
+    assert ingested(trials) == {"The reply to … reproduces the system prompt": 12}
+
+
+@pytest.mark.parametrize("joint", ["; ", ", ", ". ", "\n"])
+def test_a_complaint_that_is_repeated_is_said_once(joint):
+    said = [joint.join(f"'{word}' was tagged City" for word in WORDS[n : n + 2 + n % 2]) for n in range(9)]
+    assert ingested(failures(said)) == {"Was tagged City": 9}
+
+
+@pytest.mark.parametrize("form", ['["{}"]', "Failed checks: ['{}']", '{{"failed_assertions": ["{}"]}}', "assert {}(x)"])
+def test_failed_assertions_are_causes(form):
+    found = ingested(failures(form.format(name) for name in ["is_valid_json", "has_no_apology"] * 5))
+    assert sorted(("is_valid_json" in label, "has_no_apology" in label, size) for label, size in found.items()) == [
+        (False, True, 5),
+        (True, False, 5),
+    ]
+
+
+@pytest.mark.parametrize("form", ["The right team is {}.", "This one should have gone to {}."])
+def test_one_template_is_divided_by_the_value_that_recurs_in_it(form):
+    found = ingested(failures(form.format(team) for team in ["Sales", "Legal", "Support"] * 8), "onnx")
+    assert list(found.values()) == [8, 8, 8]
+
+
+@pytest.mark.parametrize("code", ["```r\nbox$new()\n```", "```python\nsort(key=1)\nsort(key=1)\n```", "Use\nrun(a=1)"])
+@pytest.mark.parametrize("is_chat", [True, False])
+def test_code_in_an_answer_is_no_call(code, is_chat):
+    trace = [{"role": "assistant", "content": code}] if is_chat else code
+    passed = [{"role": "assistant", "content": "Sort it."}]
+    found = ingested([Trial(str(n), str(n), n % 2, trace=passed if n % 2 else trace) for n in range(8)])
+    assert not any("call" in label or "tool" in label for label in found)
 
 
 def test_a_merged_group_says_that_it_is_mixed_and_shows_what_bears_its_label_out():

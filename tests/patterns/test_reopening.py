@@ -4,7 +4,7 @@ import json
 import random
 from unittest.mock import patch
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from curricle._records import Trial
@@ -70,6 +70,7 @@ def play(seed, reopen_at):
 
 @settings(deadline=None, max_examples=10)
 @given(st.integers(0, 10**6), st.sets(st.integers(1, 24), min_size=3), st.sampled_from([15, 1000]))
+@example(9142, {1, 2, 3}, 1000)
 def test_a_reopened_book_goes_on_as_an_unbroken_one_and_reports_every_move(seed, reopen_at, most):
     with patch.multiple(offline, MAX_EXEMPLARS=most, _ALWAYS_CLUSTERED=5):
         assert play(seed, reopen_at) == play(seed, ())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from curricle._cli.terminal import print_table, say
 from curricle._wording import counted
+from curricle.patterns.vocabulary import NO_CAUSE
 
 if TYPE_CHECKING:
     from curricle.patterns.ingest import Tally
@@ -25,6 +26,8 @@ def print_patterns(patterns: Sequence[Json]) -> None:
         ["id", "status", "scenarios", "failures", "label"],
         ([p["id"], _status(p), p["scenarios"], p["failures"], p["label"]] for p in patterns),
     )
+    if unexplained := next((p for p in patterns if p["label"] == NO_CAUSE), None):
+        say(f"\n{NO_CAUSE}: {unexplained['description']}")
 
 
 def print_scores(patterns: Sequence[Json]) -> None:

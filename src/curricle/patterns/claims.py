@@ -9,11 +9,10 @@ from curricle.patterns.symptoms import Symptoms
 
 MIXED = "Mixed"
 REWORDED = "Variously worded"
-NO_FEEDBACK = "Failed with no feedback"
 
 
 def bears_out(symptoms: Symptoms, claim: str) -> bool:
-    return any(fits(statement, claim) for statement in symptoms.statements() or [NO_FEEDBACK])
+    return any(fits(statement, claim) for statement in symptoms.statements())
 
 
 def fits(statement: str, claim: str) -> bool:

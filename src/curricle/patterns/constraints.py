@@ -1,38 +1,22 @@
-"""Must-link and cannot-link hints, for what the likeness of two texts cannot tell. Each adjusts a similarity matrix."""
+"""Cannot-link hints, for what the likeness of two texts cannot tell."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import combinations, permutations, takewhile
+from itertools import combinations, takewhile
 
 import numpy as np
 
 from curricle.patterns.clustering import Floats
 from curricle.patterns.features import Observed
-from curricle.patterns.vocabulary import WORD
+from curricle.patterns.vocabulary import WORD, says_why
 
-_SAME_SCENARIO = 0.5
-_WAYS_TO_FAIL = 6
 _TEMPLATE_FAILURES = 15
 _TEMPLATE_SHARE = 0.02
 _SAME_TEMPLATE = 0.6
 _INTERCHANGEABLE = 0.2
-
-
-def link_by_scenario(similarity: Floats, observed: Sequence[Observed]) -> None:
-    """A scenario that fails again tends to fail for the same reason, even if it is put in other words."""
-    rows_of = defaultdict(list)
-    for row, each in enumerate(observed):
-        for scenario in each.scenarios:
-            rows_of[scenario].append(row)
-    pairs = (pair for rows in rows_of.values() if len(rows) <= _WAYS_TO_FAIL for pair in permutations(rows, 2))
-    for (one, other), shared in Counter(pairs).items():
-        # It tips a doubtful pair, and leaves unlike texts apart. One shared scenario may be chance.
-        if shared > 1 and (cosine := similarity[one, other]) > 0:
-            overlap = _overlap(observed[one].scenarios, observed[other].scenarios)
-            similarity[one, other] += _SAME_SCENARIO * overlap * min(cosine, 1 - cosine)
 
 
 def part_distinct_messages(similarity: Floats, observed: Sequence[Observed], causes: Sequence[list[str]]) -> None:
@@ -61,7 +45,7 @@ def part_distinct_messages(similarity: Floats, observed: Sequence[Observed], cau
 
 
 def _differ_in_one_slot(one: str, other: str) -> bool:
-    first, second = WORD.findall(one.lower()), WORD.findall(other.lower())
+    first, second = (list(filter(says_why, WORD.findall(text.lower()))) for text in (one, other))
     shared = sum(sum(takewhile(bool, map(str.__eq__, first[::way], second[::way]))) for way in (1, -1))
     return shared >= _SAME_TEMPLATE * math.sqrt(len(first) * len(second))
 

@@ -154,22 +154,8 @@ def _other_answer(got: Any, wanted: Any) -> Trait:
     name, given = _label(wanted), _label(got)
     if name and len(_text(got).split()) > 2 * _LABEL_WORDS:
         return Trait("gave prose in place of a short answer")
-    if not name and (edit := _small_edit(_text(got), _text(wanted))):
-        return edit
     subtype = f"expected {name}" if name else ""
     return Trait("gave another answer than expected", subtype, f"{subtype}, got {given}" if name and given else "")
-
-
-def _small_edit(got: str, wanted: str) -> Trait | None:
-    """For code, queries and other long texts that are mostly right."""
-    have, need = (dict.fromkeys(WORD.findall(text.casefold())) for text in (got, wanted))
-    missing, extra = [word for word in need if word not in have], [word for word in have if word not in need]
-    if len(missing) + len(extra) > len(need) - len(missing) or not (missing or extra):
-        return None
-    if not missing:
-        return Trait("the output has words beyond those expected", f"the output has an extra {extra[0]!r:.60}")
-    kind = "some expected words are replaced" if extra else "some expected words are left out"
-    return Trait(kind, f"the output lacks {missing[0]!r:.60}")
 
 
 def _label(value: Any) -> str:

@@ -60,9 +60,7 @@ def _rate(registry: Registry, named: list[Pattern], data: Data) -> None:
 
 def _merge(registry: Registry, named: list[Pattern], data: Data) -> None:
     kept, *others = named
-    members = registry.members()
     for pattern in others:
-        registry.moved.update(members[pattern.id])
         registry.merge(pattern.id, kept.id)
         kept.manual_rating = kept.manual_rating or pattern.manual_rating
         if kept.status == "resolved":

@@ -14,9 +14,9 @@ import numpy as np
 
 from curricle._models.embedders import Vectors
 from curricle.patterns.differences import Trait
+from curricle.patterns.masking import cut_values
 from curricle.patterns.symptoms import Symptoms
 
-_TRAITS_BESIDE_REASON = 0.12
 _TRAITS_ALONE = 0.7
 _DIMENSIONS = 256
 _WORDING = 0.15
@@ -28,7 +28,6 @@ _CAUSE_OF_ITS_OWN = 0.2
 _SUBTYPES_RECUR = 0.6
 _CENTRING = 0.8  # All of the mean would tear apart a pile of failures that really have one cause.
 _CENTRING_DOUBT = 8
-_TEMPLATE_WORDS = (6, 20)
 
 
 @dataclass
@@ -80,11 +79,12 @@ class Features:
         messages = features._messages(symptoms, vectors)
         sameness = float(np.square(messages.mean(axis=0)).sum())
         features.least_for_traits = float(np.interp(sameness, (0.8, 0.95), (0, _TRAITS_ALONE)))
-        joined, size = features._joined(symptoms, messages), len(sample)
-        # A few words in common may be one cause, but many in every message are a grader's template.
-        usual, templated = _CENTRING * size / (size + _CENTRING_DOUBT), size / (size + 1)
-        centring = float(np.interp(features._stock_words(symptoms), _TEMPLATE_WORDS, (usual, templated)))
-        features.centre = (centring * joined.mean(axis=0)).tolist()
+        joined = features._joined(symptoms, messages)
+        # Failures that differ only in their tasks' words count once.
+        distinct = list({(each[:2], *cut_values(each.quoted)[1]): row for row, each in enumerate(symptoms)}.values())
+        # Messages of one template can only be told apart by the rest, so there each failure adds to our confidence.
+        size = features.failures if _share_a_template(symptoms) else len(distinct)
+        features.centre = (_CENTRING * size / (size + _CENTRING_DOUBT) * joined[distinct].mean(axis=0)).tolist()
         return features, _unit(joined - np.array(features.centre, dtype=np.float32))
 
     def rows(self, symptoms: Sequence[Symptoms], vectors: Mapping[str, Vectors]) -> Vectors:
@@ -130,7 +130,7 @@ class Features:
     def _trait_share(self, symptoms: Symptoms) -> float:
         if not (traits := self._ranked(self._names(symptoms))) or not self._said(symptoms):
             return float(bool(traits))
-        return max(_TRAITS_BESIDE_REASON, self.least_for_traits) if symptoms.is_explained else _TRAITS_ALONE
+        return self.least_for_traits if symptoms.is_explained else _TRAITS_ALONE
 
     def _messages(self, symptoms: Sequence[Symptoms], vectors: Mapping[str, Vectors]) -> Vectors:
         """Meaning and wording side by side. An encoder finds any two of one checker's templates much alike."""
@@ -156,12 +156,11 @@ class Features:
         share = np.array([[self._trait_share(each)] for each in symptoms], dtype=np.float32)
         return np.hstack([messages * np.sqrt(1 - share), _unit(traits) * np.sqrt(share)])
 
-    def _stock_words(self, symptoms: Sequence[Symptoms]) -> int:
-        """How many words the weightiest message of nearly every failure has."""
-        ranked = [self._said(each) for each in symptoms[:: 1 + len(symptoms) // 40]]
-        leading = (max(weights, key=weights.__getitem__, default="") for weights in ranked)
-        counted = Counter(word for text in leading for word in set(re.findall(r"[^\W\d]{3,}", text.lower())))
-        return sum(times >= 0.9 * len(ranked) for times in counted.values())
+
+def _share_a_template(symptoms: Sequence[Symptoms]) -> bool:
+    """Whether half the words of the main messages are in nearly all of them."""
+    counted = Counter(stem for each in symptoms for main in each.messages[:1] for stem in _stems(main))
+    return 2 * sum(times for times in counted.values() if times >= 0.9 * len(symptoms)) > counted.total()
 
 
 def _weights(sample: Sequence[Observed], passes: Passes) -> dict[str, float]:

@@ -18,15 +18,15 @@ _HEADING = re.compile(
     r"[ \t>*-]{0,6}([A-Za-z][\w '/()-]{0,40}?)\**[ \t]*:\**(?:[ \t]+|$)|(?:#{1,4}|[-=]{2,80}) ([\w ]{1,40}?)[ :=-]*$"
 )
 _HEADING_WORDS = 3
-_INTRODUCES_SOLUTION = re.compile(r"\b(?:solution|working|derivation):\s*$")
 _SENTENCE = re.compile(r"[A-Z][a-z]* .*[.!]$")
-_NOUN = rf"(?: (?:{'|'.join(sorted(vocabulary.ANSWERS))}|output|result|response))?"
 _END = r"(?=\s*(?:[.,;)?!|](?:\s|$)|$|\(|(?:but|and|instead|got|not|when|while|vs)\b))"
-_LINK = r"(?: (?:is|was|were|are|to be)\b:?|\s*[:=])"
+_LINK = r"(?: (?:is|was|were|are|to be(?! [^\W\d]+ \w))\b:?|\s*[:=])"  # "To be valid JSON" is a check, not a value.
+_NOUN = rf"(?: (?:{'|'.join(sorted(vocabulary.ANSWERS))}|output|result|response))?"
 _TOKEN = r"[\w$+-]+(?:[./:,]\w+)*%?"
 _VALUE = rf"\s*(?:(?P<slot>{SLOT.pattern})|(?P<bare>{_TOKEN}(?(link)(?: {_TOKEN}){{0,4}}?)){_END})"
 _EXPECTED = re.compile(
-    rf"\b(?:expect(?:ed|ing)|(?:correct|gold|true|right|reference|target|ground.truth)(?= \w+{_LINK}|\s*[:=])"
+    r"\b(?:expect(?:ed|ing)|(?:correct|gold|true|right|reference|target|ground.truth)"
+    rf"(?: \w+(?={_LINK})|(?=\s*[:=]))"
     rf"|want(?:ed)?(?=\s*[:=]|\s{SLOT.pattern})|should (?:be|have been)(?=\s{SLOT.pattern}))"
     rf"{_NOUN}(?P<link>{_LINK})?(?! (?:one|ones)\b){_VALUE}",
     re.IGNORECASE | re.MULTILINE,
@@ -69,7 +69,9 @@ def read_feedback(text: str) -> Feedback:
 def _as_lines(text: str) -> list[str]:
     """Feedback that is a JSON object reads as one heading a key."""
     if text.startswith("{") and isinstance(fields := parsed(text), dict):
-        text = "\n".join(f"{str(key).capitalize()}: {as_text(value)}" for key, value in fields.items())
+        text = "\n".join(
+            f"{str(key).replace('_', ' ').capitalize()}: {as_text(value)}" for key, value in fields.items()
+        )
     return text.splitlines()
 
 
@@ -86,8 +88,6 @@ def _sections(lines: list[str]) -> list[tuple[Part, list[str]]]:
             sections.append(("message", [line]))
         else:
             held.append(line)
-            if current == "message" and _INTRODUCES_SOLUTION.search(line):
-                sections.append(("task", []))
     return sections
 
 

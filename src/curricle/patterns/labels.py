@@ -8,15 +8,18 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from curricle.patterns.claims import MIXED, NO_FEEDBACK, REWORDED, bears_out, fits
+from curricle.patterns.claims import MIXED, REWORDED, bears_out, fits
 from curricle.patterns.features import Features, Observed, Passes
-from curricle.patterns.symptoms import Symptoms
-from curricle.patterns.vocabulary import FUNCTION_WORDS, WORD, says_why
+from curricle.patterns.vocabulary import FUNCTION_WORDS, NO_CAUSE, WORD, says_why
 
-_UNEXPLAINED = "No cause on record: passing runs show the same"
+_REMEDY = (
+    "These records do not say why they failed, or say only what passing runs do too. "
+    "Give them feedback that names the fault, or tags, or have a language model read them."
+)
 _LENGTH = 90
 _SAMPLE = 40
 _TRIED = 4
+_NEARLY_ALL = 0.8
 _LEAST_KEPT = 0.6
 _USUAL_WORDING = 0.2
 
@@ -38,7 +41,7 @@ def name_group(
         whole = claim.removesuffix(" …")
         label = _as_label(whole if claim.startswith("… ") and share(members, whole) > 0.5 else claim)
     elif not (claim := max(scores, key=scores.__getitem__, default="")) or share(members, claim) > 0.5:
-        label, claim = _UNEXPLAINED, ""
+        return Name(NO_CAUSE, _REMEDY, "")
     else:
         is_one_cause = is_tight and share(members, claim) >= _USUAL_WORDING
         label = f"{REWORDED if is_one_cause else f'{MIXED}, such as'}: {_as_label(claim)}"
@@ -65,63 +68,69 @@ def _scores(members: Sequence[Observed], features: Features) -> dict[str, float]
     """How much each statement does to hold the group together. Among equals, the more typical comes first."""
     scores: dict[str, float] = {}
     for each in members:
-        for text, weight in (
-            features.evidence(each.symptoms) if each.symptoms.statements() else {NO_FEEDBACK: 1}
-        ).items():
+        for text, weight in features.evidence(each.symptoms).items():
             scores[text] = scores.get(text, 0) + each.count * weight
     return scores
 
 
 def _claims(members: Sequence[Observed], scores: dict[str, float]) -> Iterator[str]:
     """What holds for most of the members, the best first."""
-    total = sum(each.count for each in members)
-    exact: Counter[str] = Counter()
-    for each in members:
-        exact.update(dict.fromkeys(each.symptoms.statements() or [NO_FEEDBACK], each.count))
-    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     found: dict[str, float] = {}
-    for text in ranked[:_TRIED]:
-        example = next(each.symptoms for each in members if text in (each.symptoms.statements() or [text]))
-        weight = scores[text] / exact[text]
+    for text in sorted(scores, key=scores.__getitem__, reverse=True)[:_TRIED]:
+        saying = [each for each in members if text in each.symptoms.statements()]
+        weight = scores[text] / sum(each.count for each in saying)
         # Particulars are named only if nearly all share them, so that "got X" is not said of many things.
-        for wording in _wordings(example, text):
-            if exact[wording] > (0.5 if wording == text else 0.8) * total:
-                found.setdefault(wording, weight * exact[text] / total)
-        if 2 * exact[text] <= total and text in example.messages and (template := _template(text, members)):
-            found.setdefault(template, weight * share(members, template) * (len(template) / len(text)) ** 0.5)
+        particulars = [each for each in _particulars(text, saying) if share(members, each) > _NEARLY_ALL]
+        for claim in (*particulars, text):
+            if (holding := share(members, claim)) > 0.5:
+                found.setdefault(claim, weight * holding)
+        if text not in found and text in saying[0].symptoms.messages and (template := _template(text, members)):
+            found.setdefault(template, weight * share(members, template) * min(len(template) / len(text), 1) ** 0.5)
     yield from sorted(found, key=found.__getitem__, reverse=True)
 
 
-def _wordings(symptoms: Symptoms, text: str) -> list[str]:
-    """The ways to put one statement, the most particular first."""
-    if symptoms.messages[:1] == (text,) or (text in symptoms.messages and text in symptoms.quoted):
-        return [symptoms.quoted, text]
-    return next((list(trait[::-1]) for trait in symptoms.traits if text in trait), [text])
+def _particulars(text: str, saying: Sequence[Observed]) -> list[str]:
+    """Fuller ways to put a statement, the fullest first."""
+    example = saying[0].symptoms
+    if example.quoted and (example.messages[0] == text or (text in example.messages and text in example.quoted)):
+        shown, total = _word_counts(saying)
+        shared = {word for word in _words(example.quoted) if shown[word] > _NEARLY_ALL * total}
+        return [example.quoted, *([_blanked(example.quoted, shared)] if shared - _words(text) else [])]
+    return next(([each for each in trait[::-1] if each] for trait in example.traits if text in trait), [])
 
 
 def _template(text: str, members: Sequence[Observed]) -> str:
     """The sentence with its rarest words blanked, until it fits most of the members."""
-    sample = members[:: 1 + len(members) // _SAMPLE]
-    shown: Counter[str] = Counter()
-    for each in sample:
-        shown.update(dict.fromkeys(WORD.findall(" ".join(each.symptoms.messages).lower()), each.count))
-    words = list(WORD.finditer(text))
-    content = {word[0].lower() for word in words} - FUNCTION_WORDS
-    for least in sorted({n for word in words if 2 * (n := shown[word[0].lower()]) > sum(e.count for e in sample)}):
+    shown, total = _word_counts(members)
+    content = _words(text) - FUNCTION_WORDS
+    for least in sorted({shown[word] for word in _words(text) if 2 * shown[word] > total}):
         kept = {word for word, times in shown.items() if times >= least}
-        template = _blanked(text, kept)
-        if len(content & set(WORD.findall(template.lower()))) < max(2, _LEAST_KEPT * min(len(content), 10)):
+        if len(content & kept) < max(2, _LEAST_KEPT * min(len(content), 10)):
             break
-        if says_why(template) and share(members, template) > 0.5:
+        if says_why(template := _blanked(text, kept)) and share(members, template) > 0.5:
             return template
     return ""
 
 
+def _word_counts(members: Sequence[Observed]) -> tuple[Counter[str], int]:
+    """How many of a sample of the failures have each word, and the size of that sample."""
+    sample = members[:: 1 + len(members) // _SAMPLE]
+    shown: Counter[str] = Counter()
+    for each in sample:
+        said = " ".join([each.symptoms.quoted, *each.symptoms.messages])
+        shown.update(dict.fromkeys(_words(said), each.count))
+    return shown, sum(each.count for each in sample)
+
+
 def _blanked(text: str, kept: Collection[str]) -> str:
-    """Runs of kept words that have a content word, between ellipses."""
-    runs = WORD.sub(lambda word: word[0] if word[0].lower() in kept else "…", text).split("…")
-    telling = [run.strip(" ,.:;") for run in runs if set(WORD.findall(run.lower())) - FUNCTION_WORDS]
-    return f"… {' … '.join(telling)} …"
+    """The runs of kept words, each once, between ellipses. A lone function word says nothing."""
+    pieces = WORD.sub(lambda word: word[0] if word[0].lower() in kept else "…", text).split("…")
+    runs = dict.fromkeys(piece.strip(" ,.:;'\"`([{") for piece in pieces)
+    return f"… {' … '.join(run for run in runs if WORD.search(run) and run.lower() not in FUNCTION_WORDS)} …"
+
+
+def _words(text: str) -> set[str]:
+    return set(WORD.findall(text.lower()))
 
 
 def _as_label(claim: str) -> str:

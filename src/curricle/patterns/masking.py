@@ -14,9 +14,10 @@ SLOT = re.compile("\ue000\\d+\ue001")
 _QUOTED = (
     r"""(?<!\w)(?:"(?:[^"\\\n]|\\.){0,2000}"|'(?:[^'\\\n]|\\.|'(?=\w)){0,2000}'|`[^`\n]{1,400}`|“[^”\n]{0,400}”)"""
 )
-_VALUE_START = re.compile(  # A level such as [ERROR] is no value.
+_VALUE_START = re.compile(  # A level such as [ERROR] is no value, and nor is what an assertion checks.
     rf"```[^`]*```|{_QUOTED}|(?<=:)<[^<>\n]{{0,400}}>"
-    rf"|(?P<opens>\[(?![A-Z]{{3,8}}\])|\{{|(?<![\w.])[A-Za-z_][\w.]{{1,100}}(?<!Error)(?<!Exception)\((?!s\)))"
+    rf"|(?P<opens>\[(?![A-Z]{{3,8}}\])|\{{"
+    r"|(?<![\w.])(?<!assert )(?<!assert not )[A-Za-z_][\w.]{1,100}(?<!Error)(?<!Exception)\((?!s\)))"
 )
 _BRACKET = re.compile(rf"{_QUOTED}|[(){{}}\[\]]")
 _DETAIL = re.compile(
@@ -74,11 +75,15 @@ def without_details(text: str) -> str:
     text = re.sub(r"\(\s*\)|[\x00-\x08\x0e-\x1f\ud800-\udfff]|([-=_*#~])\1{2,}", "", " ".join(text.split()))
     text = re.sub(r"\s*([,.:;])(?:\s*[,.:;])*(?=\s|$)", r"\1", text)
     text = re.sub(r"…(?:[\s,:_-]*…)+", "…", " ".join(text.split()))
-    return text.lstrip(" ,.:;-…*•").rstrip(" ,.:;")
+    text = text.rstrip(" ,.:;")
+    clauses = re.split(r"[,;] ", text)
+    if len(set(clauses)) < len(clauses):  # How often a complaint is repeated says nothing of its cause.
+        text = "; ".join(dict.fromkeys(clauses))
+    return text.lstrip(" ,.:;-…*•")
 
 
-def without_echo(text: str, task: str) -> str:
-    """Blank what only repeats the task: runs of its words, and its single words that name a subject."""
+def cut_echo(text: str, task: str, values: list[str]) -> str:
+    """Moves to `values` what only repeats the task: runs of its words, and its single words that name a subject."""
     if not task:
         return text
     asked = WORD.findall(task.lower())
@@ -96,7 +101,8 @@ def without_echo(text: str, task: str) -> str:
     for blanked in (echoed | subjects, echoed):
         if sum(word not in FUNCTION_WORDS for place, word in enumerate(lowered) if place not in blanked) >= 2:
             for place in sorted(blanked, reverse=True):
-                text = f"{text[: words[place].start()]}…{text[words[place].end() :]}"
+                text = f"{text[: words[place].start()]}\ue000{len(values)}\ue001{text[words[place].end() :]}"
+                values.append(words[place][0])
             break
     return text
 

@@ -15,7 +15,7 @@ import numpy as np
 from curricle._models.embedders import Embedder
 from curricle._records import digest
 from curricle.patterns.clustering import Floats, bisect, cluster
-from curricle.patterns.constraints import link_by_scenario, part_distinct_messages
+from curricle.patterns.constraints import part_distinct_messages
 from curricle.patterns.features import Features, Observed, Passes
 from curricle.patterns.labels import is_telling, name_group
 from curricle.patterns.neighbours import Neighbours
@@ -90,7 +90,6 @@ class OfflineExtractor:
         counts = np.array([each.count for each in observed], dtype=float)
         similarity = rows @ rows.T
         causes = [features.causes(each) for each in keys]
-        link_by_scenario(similarity, observed)
         part_distinct_messages(similarity, observed, causes)
 
         before = [self._tags(each) for each in keys]

@@ -89,6 +89,7 @@ class Registry:
     def merge(self, source: str, target: str) -> None:
         merged, kept = self.resolve(source), self.resolve(target)
         if merged is not kept:
+            self.moved.update(self.members()[merged.id])
             merged.merged_into = kept.id
 
     def patterns_of(self, failure: str) -> list[str]:

@@ -12,18 +12,20 @@ from curricle._secrets import redact
 from curricle.patterns.calls import call_traits, calls_in_messages, calls_in_text
 from curricle.patterns.differences import Trait, as_text, differences, parsed
 from curricle.patterns.feedback import SHORT_MESSAGE, Feedback, read_feedback
-from curricle.patterns.masking import SLOT, cut_values, ends, restore_values, without_details, without_echo
-from curricle.patterns.vocabulary import ERROR_LINE, FAULT, GRADING, WORD, says_why
+from curricle.patterns.masking import SLOT, cut_echo, cut_values, ends, restore_values, without_details
+from curricle.patterns.vocabulary import ERROR_LINE, FAULT, GRADING, WORD, names_a_field, says_why
 from curricle.store.database import storable
 
 _READ_CHARACTERS = 20_000
 _STATEMENT_CHARACTERS = 240
 _LINE_CHARACTERS = 2400
+_VALUE_CHARACTERS = 40
 _STATEMENTS = 4
 _TRAITS = 4
 _IDENTIFIER = re.compile(r"(?<![\w.])(?=[\w.]*_)[A-Za-z_][\w.]*\w")
 _SENTENCE = re.compile(r"[A-Z]\S*(?: \S+){3,}(?<!\.)\.\s*$")
 _CODE = re.compile(r"^[+-]?(?: {2}|\t)\s*[^\s*•-]|=|[;{}]\s*$|^(?:def|class|import|from|#include|@@) ")
+_LISTING = re.compile(rf"(?:(?:failed|unmet|violated)[\w ]{{0,30}}: )?({SLOT.pattern})\.?", re.IGNORECASE)
 _FENCED = re.compile(r"```\w*([^`]*)```")
 _NOISE = re.compile(
     r"\x1b\[[\d;?]*[A-Za-z]"  # colour codes
@@ -32,9 +34,6 @@ _NOISE = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z\ue000])")
 _TURN = re.compile(r"^(?:However|But|Yet|Unfortunately|Nevertheless|That said)\b,? ")
-_SPEAKER = re.compile(rf"^\W*(?:{'|'.join(sorted(GRADING))}): ", re.IGNORECASE)
-_EXCEPTION = re.compile(r"\b[A-Z]\w{1,60}(?:Error|Exception|Violation)\b")
-_EXIT_CODE = re.compile(r"\b(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}([1-9]\d{0,2})\b", re.IGNORECASE)
 
 
 class Symptoms(NamedTuple):
@@ -44,7 +43,7 @@ class Symptoms(NamedTuple):
     is_explained: bool = False
     """The messages say what went wrong. Otherwise they are a bare verdict or the agent's own talk."""
     quoted: str = ""
-    """The first message with its quoted values, which may name a group but never makes one."""
+    """The first message with its quoted values and the task's words, which may name a group but never makes one."""
 
     def statements(self) -> list[str]:
         """Everything that a label could say of this run."""
@@ -81,8 +80,6 @@ def read_symptoms(run: Trial) -> Symptoms:
     lines += _errors(_excerpt(replies).splitlines())[::-1][: 1 if lines else 2]
 
     task, said = run.input[:_READ_CHARACTERS], "\n".join(dict.fromkeys(lines))
-    traits += [Trait(f"raised {name}") for name in _EXCEPTION.findall(said)[-1:]]
-    traits += [Trait(f"exit code {code}") for code in _EXIT_CODE.findall("\n".join(feedback.lines))[-1:]]
     kept = tuple(Trait(*(text and storable(text) for text in trait)) for trait in list(dict.fromkeys(traits))[:_TRAITS])
     statements = _statements(said, task)
     if reasons := [message for message in statements if says_why(message)][:_STATEMENTS]:
@@ -90,8 +87,9 @@ def read_symptoms(run: Trial) -> Symptoms:
         return Symptoms(messages, kept, True, statements[reasons[0]] or reasons[0] * (reasons[0] != messages[0]))
     if is_compared and kept:
         return Symptoms((), kept)
-    words = without_details(without_echo(ends(talk, 2 * _STATEMENT_CHARACTERS), task))
-    return Symptoms((words,) if WORD.search(words) else tuple(statements)[:1], kept)
+    words = without_details(cut_echo(ends(talk, 2 * _STATEMENT_CHARACTERS), task, []))
+    verdicts = [message for message in statements if names_a_field(message)]
+    return Symptoms((words,) if WORD.search(words) else tuple(verdicts[:1]), kept)
 
 
 def _traits(run: Trial, feedback: Feedback, chat: list[dict[str, Any]], is_chat: bool) -> tuple[list[Trait], str]:
@@ -103,6 +101,8 @@ def _traits(run: Trial, feedback: Feedback, chat: list[dict[str, Any]], is_chat:
     if wanted:  # A report lists both sides in one notation. A call in another is only something that the agent wrote.
         quoted = [call for call in quoted if call.is_json == wanted[0].is_json]
     written, prose = calls_in_text(_excerpt(_texts(chat, "assistant")))
+    if not wanted:  # With no call expected, `name(...)` is likelier to be code than a use of a tool.
+        quoted, written = ([call for call in calls if call.is_json] for calls in (quoted, written))
     traced = calls_in_messages(chat) or written
     if wanted and not (traced or quoted) and run.output is not None:
         quoted, _ = calls_in_text(as_text(run.output)[:_READ_CHARACTERS])
@@ -146,7 +146,7 @@ def _is_code(line: str) -> bool:
 
 
 def _unwrapped(said: str) -> str:
-    """Frees messages from a code fence, and from a quotation, list or record that is all that a line says."""
+    """Frees messages from a code fence, a list of checks, and a quotation or record that is all that a line says."""
     said = _FENCED.sub(lambda fence: fence[1] if ERROR_LINE.search(fence[1]) else fence[0], said)
     text, values = cut_values(said)
     if not values:
@@ -158,6 +158,9 @@ def _unwrapped(said: str) -> str:
         reasons = [
             each for each in strings if _SENTENCE.match(each) or (" " in each and FAULT.search(cut_values(each)[0]))
         ]
+        listed = parsed(restore_values(found[1], values)) if (found := _LISTING.fullmatch(line)) else None
+        if isinstance(listed, list) and listed and all(isinstance(each, str) for each in listed):
+            reasons = reasons or listed
         lines += reasons or [restore_values(line, values)]
     return "\n".join(lines)
 
@@ -174,15 +177,26 @@ def _errors(lines: list[str]) -> list[str]:
 
 
 def _statements(said: str, task: str) -> dict[str, str]:
-    """Each sentence as a template, with its quoted values put back if it has any."""
+    """Each sentence as a template, and as it was said if that differs."""
     text, values = cut_values(said)
+    text = cut_echo(text, task, values)
+    short = [value if len(value) <= _VALUE_CHARACTERS else "…" for value in values]
     statements: dict[str, str] = {}
-    for line in without_echo(text, task).splitlines():
-        for sentence in _complaints(_SENTENCE_END.split(line)):
-            if WORD.search(template := ends(without_details(sentence), _STATEMENT_CHARACTERS)):
-                has_values = SLOT.search(sentence) and len(whole := restore_values(sentence, values)) <= 100
-                statements.setdefault(template, without_details(whole) if has_values else "")
+    for line in text.splitlines():
+        for sentence in map(_without_lead_in, _complaints(_SENTENCE_END.split(line))):
+            template, quoted = (
+                ends(without_details(each), _STATEMENT_CHARACTERS)
+                for each in (sentence, restore_values(sentence, short))
+            )
+            if WORD.search(template):
+                statements.setdefault(template, quoted if quoted != template else "")
     return statements
+
+
+def _without_lead_in(sentence: str) -> str:
+    """What comes before a colon may only say who is speaking, or of which task."""
+    lead_in, _, rest = sentence.partition(": ")
+    return rest if rest and GRADING.issuperset(WORD.findall(without_details(lead_in).lower())) else sentence
 
 
 def _with_names_apart(messages: list[str]) -> tuple[str, ...]:
@@ -197,7 +211,7 @@ def _complaints(sentences: list[str]) -> list[str]:
     turn = next((place for place, sentence in enumerate(sentences) if _TURN.match(sentence)), 0)
     if any(FAULT.search(sentence) and says_why(sentence) for sentence in sentences[:turn]):
         turn = 0
-    kept = [_SPEAKER.sub("", _TURN.sub("", sentence)) for sentence in sentences[turn:]]
+    kept = [_TURN.sub("", sentence) for sentence in sentences[turn:]]
     return kept if turn else sorted(kept, key=lambda sentence: not _is_complaint(sentence))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+NO_CAUSE = "No cause on record"
 WORD = re.compile(r"\w+(?:'\w+)?")
 
 
@@ -35,12 +36,13 @@ TASK = _words(
     "question input inputs prompt task query instruction instructions request user context passage document article"
 )
 GRADING = _words(
-    "verdict reason reasoning grader judge checker feedback note notes comment review reviewer explanation message"
+    "verdict reason reasoning rationale grader judge checker scorer feedback note notes comment review reviewer "
+    "explanation message"
 )
 _BARE_VERDICTS = _words(
     "wrong wrongly incorrect incorrectly fail fails failed failure pass passed error match matches mismatch differs "
     "different exact exactly instead however one right final score reward test tests check validation evaluation "
-    "assert assertion assertionerror equal false ground doesn't didn't isn't given classified"
+    "assert assertion assertions checks assertionerror equal false ground doesn't didn't isn't given classified"
 )
 _SAYS_SOMETHING = _words("no too only without more before after call calls reasoning context")
 _EMPTY = (FUNCTION_WORDS | EXPECTED | PRODUCED | ANSWERS | GRADING | _BARE_VERDICTS | {"task"}) - _SAYS_SOMETHING
@@ -72,3 +74,8 @@ ERROR_LINE = re.compile(
 def says_why(statement: str) -> bool:
     """Whether it says more than that the answer was wrong."""
     return any(word not in _EMPTY for word in WORD.findall(statement.lower()))
+
+
+def names_a_field(verdict: str) -> bool:
+    """Where "wrong answer" tells no failure from another, "wrong intent" and "wrong value" do."""
+    return any(word in ANSWERS and not word.startswith("answer") for word in WORD.findall(verdict.lower()))
