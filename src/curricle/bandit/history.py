@@ -45,8 +45,8 @@ class Failures:
     """Its failures that were run again with no patch aimed at them in between."""
     came_back: int
     created: int
-    relapsed: bool
-    """The parent's line last failed a scenario in this way, and an earlier candidate of that line passed it."""
+    relapsed: int
+    """How many scenarios the parent's line last failed in this way, after an earlier candidate of it had passed."""
 
 
 class _Members:
@@ -179,7 +179,7 @@ class History:
                     repeats=int(repeats[number]),
                     came_back=int(came_back[number]),
                     created=self.runs[runs[0]].step,
-                    relapsed=bool(relapses[runs].any()),
+                    relapsed=int(relapses[runs].sum()),
                 )
         return found
 

@@ -95,7 +95,7 @@ class ArmStatistics:
         usual, seen, arms = _shrunk(came_back, repeats, _USUAL_PERSISTENCE), self._lineage.seen_by(parent), []
         self._group_attempts()
         for pattern in patterns:
-            failures = found.get(pattern.id) or Failures({}, (), [], 0, 0, 0, False)
+            failures = found.get(pattern.id) or Failures({}, (), [], 0, 0, 0, 0)
             chances, failing = failures.chances, failures.failing
             if pattern.id in tagged or not chances.keys() <= usable:
                 by_hand = {name: float(name not in self._history.by_scenario) for name in tagged.get(pattern.id, ())}
@@ -113,7 +113,12 @@ class ArmStatistics:
                     description=pattern.description,
                     scenarios=tuple(chances),
                     failing=failing,
-                    status=status(failing=bool(failing), relapsed=failures.relapsed, resisted=is_stuck),
+                    status=status(
+                        failing=bool(failing),
+                        relapsed=failures.relapsed,
+                        cured=len(chances) - len(failing),
+                        resisted=is_stuck,
+                    ),
                     created=failures.created,
                     attempts=tries.attempts,
                     observations=tuple(self.observations.get(pattern.id, ())),

@@ -142,7 +142,13 @@ class Search:
         self._state = state = record.state
         scenarios, tasks = ({item.id: item for item in items} for items in (setup.train, setup.validation))
         self._items: dict[Split, dict[str, Item]] = {"train": scenarios, "validation": tasks}
-        book = PatternBook.open(self.database, ledger.journal, embedder=settings.embedder, model=settings.judge)
+        book = PatternBook.open(
+            self.database,
+            ledger.journal,
+            embedder=settings.embedder,
+            model=settings.judge,
+            per_failure=settings.method != "default",
+        )
         if settings.arms == "pattern" and not state.started:
             _ = book.embedder  # A wrong name is refused before anything is spent.
         self._triage = triage = Triage(state, book, scenarios, ledger.read, settings.arms)

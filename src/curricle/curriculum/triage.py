@@ -132,6 +132,7 @@ class Triage:
             run.candidate,
             source,
             rollout.output,
+            tags=rollout.tags,
         )
 
 

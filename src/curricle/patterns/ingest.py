@@ -160,6 +160,7 @@ class Ingest:
             found = status(
                 failing=bool(failing) or not failures,
                 relapsed=any(runs[scenario][1] is not None for scenario in failing & runs.keys()),
+                cured=0,
                 resisted=len(recent) == _STUCK_AFTER and min(recent) >= _PERSISTING,
             )
             self._book.set_status(pattern, step, found)

@@ -10,7 +10,7 @@ Status = Literal["active", "resolved", "regressed", "stuck"]
 _ACTIVITY_RATE = 0.3
 
 
-def status(*, failing: bool, relapsed: int, resisted: bool, cured: int = 0) -> Status:
+def status(*, failing: bool, relapsed: int, cured: int, resisted: bool) -> Status:
     """A pattern has regressed only if it has lost more scenarios than it has won.
 
     `failing`: one of its scenarios shows it now. `relapsed`: how many of those had passed before.
