@@ -66,7 +66,7 @@ def test_the_winner_is_ours_though_raw_subset_means_favour_another(tmp_path):
     [(finished,)] = rows(tmp_path, "SELECT data FROM events WHERE kind = 'finished'")
     estimates, best = json.loads(finished)["estimates"], json.loads(finished)["best"]
     assert result.best_idx == list(estimates).index(best)
-    assert result.val_aggregate_scores[result.best_idx] == pytest.approx(estimates[best]["mean"], abs=1e-5)
+    assert result.val_aggregate_scores[result.best_idx] == result.val_aggregate_scores[0] == 1
     raw = [sum(scores.values()) / max(len(scores), 1) for scores in result.val_subscores]
     assert raw.index(max(raw)) == 0 != result.best_idx
 
@@ -200,6 +200,58 @@ def test_without_a_valset_it_makes_a_seeded_split_and_says_so(caplog, tmp_path):
 
     assert held(1, "a") == held(1, "b") != held(2, "c")
     assert "seeded split (seed 2): 24 items for training and 12 for validation" in caplog.text
+
+
+def test_without_a_valset_the_held_out_tasks_are_the_whole_validation_set():
+    result = on_gepa(Agent(), valset=None, settings=settings(validation="full"))
+    assert (result.num_val_instances, result.num_full_val_evals) == (12, len(result.candidates))
+
+
+def test_ten_rows_are_not_split_and_still_teach_it(caplog):
+    result = on_gepa(Agent(), trainset=TRAIN[:10], valset=None, max_metric_calls=100)
+    assert "10 items are too few to hold any back" in caplog.text
+    assert len(skills_in(result.best_candidate)) >= 3
+
+
+@pytest.mark.parametrize(
+    ("valset", "sizes"),
+    [(TRAIN, (24, 12)), (TRAIN[:5], (31, 5)), ([*VALIDATION, TRAIN[0]], (36, 18)), (VALIDATION, (36, 18))],
+    ids=["the same", "a part", "one in both", "apart"],
+)
+def test_swapped_in_it_answers_for_gepa_and_keeps_shared_items_on_one_side(valset, sizes, tmp_path):
+    theirs = gepa.optimize
+    with curricle.gepa.swapped_in(settings=settings(), run_dir=tmp_path):
+        gepa.api.optimize(SEED, TRAIN, valset, agent := Agent(), max_metric_calls=60, logger=Lines(), run_dir=None)
+    assert gepa.optimize is gepa.api.optimize is theirs
+    items = rows(tmp_path, "SELECT split, id FROM items")
+    train, held = ({name for split, name in items if split == side} for side in ("train", "validation"))
+    assert (len(train), len(held)) == sizes and not train & held and 0 < agent.rollouts <= 60
+
+
+def test_a_block_that_never_reaches_gepa_says_so(caplog):
+    with curricle.gepa.swapped_in():
+        pass
+    assert "curricle was not used" in caplog.text
+
+
+def test_failures_are_described_by_the_reasons_of_the_scorers_that_failed(tmp_path):
+    class Reasons(Agent):
+        def evaluate(self, batch, candidate, capture_traces=False):
+            done = super().evaluate(batch, candidate, capture_traces)
+            done.objective_scores = [{"right": score, "tone": 1.0} for score in done.scores]
+            return done
+
+        def trajectory(self, task, rollout):
+            return {"rationales": {"tone": "Polite.", "right": rollout.feedback}}
+
+        def make_reflective_dataset(self, candidate, evaluation, components):
+            return dict.fromkeys(components, evaluation.trajectories)
+
+        propose_new_texts = None
+
+    on_gepa(Reasons(), reflection_lm=reflect, run_dir=tmp_path, max_metric_calls=60)
+    said = {text for (text,) in rows(tmp_path, "SELECT feedback FROM rollouts WHERE split = 'train' AND score = 0")}
+    assert said and said <= {f"right: The agent {mistake}." for mistake in MISTAKES.values()}
 
 
 def test_the_adapter_gets_sixteen_items_at_a_time_and_traces_only_for_training():

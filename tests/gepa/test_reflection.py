@@ -133,6 +133,19 @@ def test_replies_that_were_paid_for_before_an_outage_are_on_the_bill():
     assert raised.value.usd == 0.25
 
 
+def test_a_key_in_the_harness_is_kept_from_the_model_and_is_back_in_its_patch(monkeypatch):
+    monkeypatch.setenv("DESK_API_KEY", key := "correct-horse-battery-staple")
+    agent, prompts = Mute(), []
+
+    def model(prompt):
+        prompts.append(prompt)
+        return f"```{prompt.split('```')[1]}Mind paging.\n```"
+
+    brief = brief_for(agent, {"prompt": f"Sign in with {key} first."})
+    patch = Reflection(agent, {"reflection_lm": model}, settings()).patch(brief, records_for(agent), ["prompt"])
+    assert key not in prompts[0] and patch.harness == {"prompt": f"Sign in with {key} first.\nMind paging."}
+
+
 def test_a_strategy_that_asks_for_the_models_options_gets_them():
     class Strategy:
         def bind_lm_kwargs(self, options):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from statistics import fmean
 
 import gepa
@@ -28,6 +29,9 @@ def test_each_field_of_the_result_is_right_or_empty(validation):
         best = {n for n, scores in enumerate(truth) if scores[task] == max(row[task] for row in truth)}
         assert named == best or (not named and not all(full))
         assert {n for n, _ in result.best_outputs_valset.get(task, ())} <= best
+    for score, ran, scores in zip(result.val_aggregate_scores, result.val_subscores, truth, strict=True):
+        assert score == -math.inf or score == pytest.approx(fmean(scores[task] for task in ran))
+    assert result.val_aggregate_scores[result.best_idx] == max(result.val_aggregate_scores) > 0
     means = [fmean(scores) for scores in truth]
     told = [one.get("right") for one in result.val_aggregate_subscores or [{}] * len(full)]
     assert told == [mean if is_full else None for mean, is_full in zip(means, full, strict=True)]
@@ -48,18 +52,24 @@ def test_callbacks_get_the_events_and_fields_that_gepa_gives_them():
     assert dict(ours) == dict(theirs)
 
 
-def test_the_log_and_the_trackers_give_estimates_as_estimates(monkeypatch):
+def test_the_log_the_callbacks_and_the_trackers_give_only_measured_scores(monkeypatch):
     metrics, tables = [], set()
     for name in ("initialize", "start_run", "end_run", "log_config", "log_summary", "log_html"):
         monkeypatch.setattr(ExperimentTracker, name, lambda *_: None)
     monkeypatch.setattr(ExperimentTracker, "log_metrics", lambda _, values, step: metrics.append(values))
     monkeypatch.setattr(ExperimentTracker, "log_table", lambda _, name, **__: tables.add(name))
-    result = on_gepa(Agent(), logger=(lines := Lines()), use_mlflow=True)
+
+    class Told(list):
+        on_valset_evaluated = list.append
+
+    result = on_gepa(agent := Agent(), logger=(lines := Lines()), callbacks=[told := Told()], use_mlflow=True)
     assert not [line for line in lines if "full" in line or "pareto" in line.lower()]
     scored = [one for one in metrics if "val_program_average" in one]
-    assert [one["new_program_idx"] for one in scored] == [*range(len(result.candidates))]
-    seed = f"estimated valset score of {scored[0]['val_program_average']:.4g}, having run"
-    assert seed in lines[1] and scored[0]["val_evaluated_count_new_program"] < len(VALIDATION)
+    assert {0, result.best_idx} <= {event["candidate_idx"] for event in told}
+    for event, logged in zip(told, scored, strict=True):
+        true = [agent.attempt(event["candidate"], VALIDATION[task])[0] for task in event["scores_by_val_id"]]
+        assert event["average_score"] == logged["val_program_average"] == pytest.approx(fmean(true))
+        assert any(f"Program {event['candidate_idx']} scored {fmean(true):.4g} on {len(true)} of" in x for x in lines)
     assert tables == {"candidates", "proposals", "valset_scores"}
 
 

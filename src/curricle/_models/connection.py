@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
+from curricle._checks import check_number
 from curricle._errors import CurricleError, InputError
 from curricle._models.errors import ModelUnavailable, PromptTooLong, Rejected
 from curricle._models.pace import Pace
@@ -139,10 +140,7 @@ def check_model(model: Model) -> None:
     least = {"usd_per_million_input": 0, "usd_per_million_output": 0, "timeout": 0.001}
     least |= {"max_prompt_tokens": LEAST_PROMPT_TOKENS, "max_output_tokens": 1, "concurrency": 1}
     for name, bound in least.items():
-        value, whole = getattr(model, name), name.startswith(("max_", "concurrency"))
-        if not isinstance(value, int if whole else int | float) or not bound <= value < math.inf:
-            kind = "a whole number" if whole else "a number"
-            raise InputError(f"The model's {name} is {value!r}. Give {kind} of at least {bound}.")
+        check_number(f"The model's {name}", getattr(model, name), bound, whole=name.startswith(("max_", "concurrency")))
     if model.reasoning_effort is not None and not (isinstance(model.reasoning_effort, str) and model.reasoning_effort):
         raise InputError(f"The model's reasoning_effort is {model.reasoning_effort!r}. Give a word such as 'low'.")
     address = address_of(model)

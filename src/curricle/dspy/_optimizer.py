@@ -25,7 +25,6 @@ from curricle.gepa import _arguments, optimize
 _log = logging.getLogger("dspy.teleprompt.gepa.gepa")
 _PASSED_ON = ("use_wandb", "wandb_api_key", "wandb_init_kwargs", "use_mlflow", "track_best_outputs", "perfect_score")
 _SET_BY_DSPY = ("seed_candidate", "trainset", "valset", "adapter", "reflection_lm", "max_metric_calls", "run_dir")
-_USUAL_BATCH_SIZE = 3
 # With the value of each that agrees with what curricle does.
 _WITHOUT_EFFECT = {
     "use_merge": (False, _arguments.NO_MERGES),
@@ -125,7 +124,7 @@ class GEPA(dspy.GEPA):
             "display_progress_bar": True,
             # A default of DSPy's must not override the settings.
             **({"seed": self.seed} if self.seed else {}),
-            **({} if size in (None, _USUAL_BATCH_SIZE) else {"reflection_minibatch_size": size}),
+            **({} if size in (None, _arguments.USUAL_BATCH_SIZE) else {"reflection_minibatch_size": size}),
             **self.gepa_kwargs,
         }
 

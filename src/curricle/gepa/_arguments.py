@@ -43,17 +43,23 @@ _NAMED = {
     "module_selector": ("round_robin", "all"),
     "frontier_type": ("instance", "objective", "hybrid", "cartesian"),
 }
+USUAL_BATCH_SIZE = 3
 _VALIDATION_SHARE = 1 / 3
+_FEWEST_TO_SPLIT = 15  # Fewer would leave under five tasks to validate on, and ten to learn from.
 
 
-def bind(positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that were given, by name, without those that only restate a default that we replace."""
+def by_name(positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     for name in keywords:
         if name in Settings.__dataclass_fields__ and name not in _SIGNATURE.parameters:
             raise InputError(f"{name} is a setting. Pass settings=curricle.Settings({name}=...).")
         if name not in _SIGNATURE.parameters:
             raise InputError(f"Unknown argument {name!r}. {suggest(name, [*_SIGNATURE.parameters, *_OURS])}")
-    given = dict(_SIGNATURE.bind_partial(*positional, **keywords).arguments)
+    return dict(_SIGNATURE.bind_partial(*positional, **keywords).arguments)
+
+
+def bind(positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that were given, by name, without those that only restate a default that we replace."""
+    given = by_name(positional, keywords)
     for name, why in _REFUSED.items():
         if name in given and given.pop(name) not in (None, _SIGNATURE.parameters[name].default):
             raise InputError(f"{name} cannot be used: {why}. Remove the argument.")
@@ -106,20 +112,14 @@ def adapter_from(given: Mapping[str, Any]) -> Any:
     return DefaultAdapter(model if isinstance(model, str) else Blocking(model), evaluator and Blocking(evaluator))
 
 
-class Loader:
+class Loader(dict[Any, Any]):
     """Items under the ids that GEPA's callbacks and results know them by."""
 
-    def __init__(self, items: Sequence[Item], ids: Mapping[str, Any]) -> None:
-        self._data = {ids[item.id]: item.data for item in items}
-
     def all_ids(self) -> list[Any]:
-        return list(self._data)
+        return list(self)
 
     def fetch(self, ids: Sequence[Any]) -> list[Any]:
-        return [self._data[name] for name in ids]
-
-    def __len__(self) -> int:
-        return len(self._data)
+        return [self[name] for name in ids]
 
 
 @dataclass(frozen=True)
@@ -129,39 +129,50 @@ class Data:
     train_ids: Mapping[str, Any]
     validation_ids: Mapping[str, Any]
     """From our ids to GEPA's."""
+    overlapping: bool = False
 
 
-def data_from(given: Mapping[str, Any], settings: Settings) -> Data:
+def data_from(given: Mapping[str, Any], settings: Settings, *, split_overlap: bool = False) -> Data:
+    """With no valset, every item counts as being in both sets."""
+    valset, logger = given.get("valset"), given.get("logger")
+    if valset is given["trainset"] is not None and not split_overlap:
+        raise InputError("valset is trainset, and that overlap would flatter the scores. Leave it out for a split.")
     train, train_ids = _load(given["trainset"], "train")
-    if given.get("valset") is given["trainset"]:
-        raise InputError(
-            "valset is trainset, and that overlap would flatter the scores. Leave it out for a seeded split."
+    validation, validation_ids = (train, train_ids) if valset is None else _load(valset, "validation")
+    data = Data(train, validation, train_ids, validation_ids)
+    if valset is not None and not split_overlap:
+        return data
+    # By content, so that copies of one item stay on the same side.
+    scenarios, tasks = ({item.id: fingerprint(item) for item in items} for items in (train, validation))
+    shared, distinct = {*scenarios.values()} & {*tasks.values()}, {*scenarios.values(), *tasks.values()}
+    cause = "No valset was given" if valset is None else "The valset overlaps the trainset"
+    if not shared:
+        return data
+    if len(distinct) < 2:
+        raise InputError("trainset has only one distinct item, too few to split. Add more, or give a valset.")
+    if len(distinct) < _FEWEST_TO_SPLIT:
+        warn(
+            logger,
+            f"{cause}, and {len(distinct)} items are too few to hold any back. They serve for both training and "
+            "validation, so the scores do not show how the winner does on new items.",
         )
-    if given.get("valset") is not None:
-        validation, validation_ids = _load(given["valset"], "validation")
-        return Data(train, validation, train_ids, validation_ids)
-    train, validation = _split(train, settings)
-    notice = (
-        f"No valset was given, so curricle made a seeded split (seed {settings.seed}): "
-        f"{len(train)} items for training and {len(validation)} for validation."
+        return replace(data, overlapping=True)
+    apart, pinned = {*tasks.values()} - shared, {tasks.get(name) for name in settings.pinned_tasks}
+    fixed = pinned | {scenarios.get(name) for name in settings.pinned_scenarios}
+    free = [content for content in dict.fromkeys(tasks.values()) if content in shared and content not in fixed]
+    wanted = max(round(len(distinct - fixed) * _VALIDATION_SHARE), 1) - len(apart)
+    held = {*apart, *pinned, *random.Random(settings.seed).sample(free, min(max(wanted, 0), len(free)))}
+    train = [item for item in train if scenarios[item.id] not in held]
+    validation = [item for item in validation if tasks[item.id] in held]
+    warn(
+        logger,
+        f"{cause}, so curricle made a seeded split (seed {settings.seed}): "
+        f"{len(train)} items for training and {len(validation)} for validation.",
     )
-    warn(given.get("logger"), notice)
-    return Data(train, validation, train_ids, train_ids)
+    return Data(train, validation, train_ids, {item.id: validation_ids[item.id] for item in validation})
 
 
 def _load(source: Any, split: Split) -> tuple[list[Item], dict[str, Any]]:
     ids: Iterable[Any] = list(source.all_ids()) if isinstance(source, DataLoader) else ()
     items = as_items(source.fetch(list(ids)) if isinstance(source, DataLoader) else source, split)
     return items, {item.id: theirs for item, theirs in zip(items, ids or range(len(items)), strict=True)}
-
-
-def _split(items: Sequence[Item], settings: Settings) -> tuple[list[Item], list[Item]]:
-    """Copies of one item stay on the same side."""
-    contents = {item.id: fingerprint(item) for item in items}
-    fixed = {contents.get(name) for name in (*settings.pinned_scenarios, *settings.pinned_tasks)}
-    free = [content for content in dict.fromkeys(contents.values()) if content not in fixed]
-    if len(free) < 2:
-        raise InputError(f"trainset has {len(free)} distinct items, too few to split. Add more, or give a valset.")
-    chosen = random.Random(settings.seed).sample(free, max(round(len(free) * _VALIDATION_SHARE), 1))
-    held = {*chosen, *(contents.get(name) for name in settings.pinned_tasks)}
-    return [i for i in items if contents[i.id] not in held], [i for i in items if contents[i.id] in held]

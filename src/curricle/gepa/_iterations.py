@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from curricle._records import Harness
@@ -20,112 +21,102 @@ from curricle.gepa._stoppers import Stoppers
 from curricle.store import native
 
 
+@dataclass
 class Iterations:
-    def __init__(
-        self,
-        search: Search,
-        state: SearchState,
-        adapter: Any,
-        reflection: Reflection,
-        stoppers: Stoppers,
-        observers: Observers,
-        arguments: Mapping[str, Any],
-        by_hand: Harness | None,
-    ) -> None:
-        self._search = search
-        self._by_hand = by_hand
-        self._state = state
-        self._adapter = adapter
-        self._reflection = reflection
-        self._stoppers = stoppers
-        self._observers = observers
-        self._selector = arguments.get("module_selector", "round_robin")
-        self._max_reflection_usd: float | None = arguments.get("max_reflection_cost")
+    search: Search
+    state: SearchState
+    adapter: Any
+    reflection: Reflection
+    stoppers: Stoppers
+    observers: Observers
+    arguments: Mapping[str, Any]
 
-    def run(self) -> None:
-        self._start()
+    def run(self, by_hand: Harness | None) -> None:
+        self._start(by_hand)
         while (briefs := self._next_briefs()) is not None:
-            self._state.i += 1
-            with self._observers.iteration():
+            self.state.i += 1
+            with self.observers.iteration():
                 self._iterate(briefs)
+                self.observers.validated()
         self._read_search()
+        self.observers.validated()
 
-    def _start(self) -> None:
-        search, stored = self._search, self._search.database.meta("adapter_state")
+    def _start(self, by_hand: Harness | None) -> None:
+        search, stored = self.search, self.search.database.meta("adapter_state")
         adapter_state = native.unpack(b64decode(stored)) if stored else None
-        if adapter_state is not None and hasattr(self._adapter, "set_adapter_state"):
-            self._adapter.set_adapter_state(adapter_state)
-        search.start(self._by_hand)
-        self._state.total_num_evals = search.spent
+        if adapter_state is not None and hasattr(self.adapter, "set_adapter_state"):
+            self.adapter.set_adapter_state(adapter_state)
+        search.start(by_hand)
+        self.state.total_num_evals = search.spent
         self._read_search()
-        self._stoppers.resume()
-        if self._state.i < 0:
-            self._observers.validated(0)
-        else:
-            self._reflection.forgive_a_first_failure()
+        self.stoppers.resume()
+        self.observers.validated(heard=self.state.i >= 0)
+        if self.state.i >= 0:
+            self.reflection.forgive_a_first_failure()
 
     def _next_briefs(self) -> Sequence[Brief] | None:
         """None at the end. Empty after many draws, so that stoppers wait no longer than under plain GEPA."""
-        search, between_draws = self._search, False
-        patience = search.spent + 2 * search.settings.batch_size + len(self._state.tasks)
-        if not search.finished and self._stoppers.reach_a_threshold() and search.confirm_winner():
+        search, between_draws = self.search, False
+        patience = search.spent + 2 * search.settings.batch_size + len(self.state.tasks)
+        if not search.finished and self.stoppers.reach_a_threshold() and search.confirm_winner():
             self._read_search()
         while not search.finished:
-            fired = self._stoppers.fired(between_draws=between_draws)
-            if self._max_reflection_usd is not None and search.patch_usd >= self._max_reflection_usd:
+            fired = self.stoppers.fired(between_draws=between_draws)
+            if (most := self.arguments.get("max_reflection_cost")) is not None and search.patch_usd >= most:
                 fired.append("max_reflection_cost")
             if fired:
                 search.stop(f"The stopper {fired[0]} fired.", run_off=False, final=False)
                 return None
             briefs, between_draws = search.step(), True
-            self._observers.spent(search.spent)
+            self.observers.spent(search.spent)
             if briefs or (not search.has_stopped and (search.has_run_dry or search.spent >= patience)):
                 return briefs
         return None
 
     def _iterate(self, briefs: Sequence[Brief]) -> None:
-        search, observers = self._search, self._observers
+        search, observers = self.search, self.observers
         self._read_search()
         jobs = {brief.index: self._prepare(brief) for brief in briefs if not search.patches.is_recorded(brief)}
 
         def propose(brief: Brief, _: object) -> Patch:
             aim, records = jobs[brief.index]
-            return aim.noted_on(self._reflection.patch(brief, records, aim.components))
+            return aim.noted_on(self.reflection.patch(brief, records, aim.components))
 
         verdicts, proposals = [], []
         if briefs and (patches := ask_for_patches(search, briefs, propose)):
-            proposals = [self._reflection.proposal(*pair) for pair in zip(briefs, patches, strict=True)]
+            proposals = [self.reflection.proposal(*pair) for pair in zip(briefs, patches, strict=True)]
             observers.proposed(proposals)
             verdicts = search.conclude(briefs, patches)
-        self._stoppers.count_iteration()
+        self.stoppers.count_iteration()
         self._read_search()
         for brief, proposal, verdict in zip(briefs, proposals, verdicts, strict=False):
             observers.judged(brief, proposal, verdict)
 
     def _prepare(self, brief: Brief) -> tuple[Aim, Records]:
-        search, adapter = self._search, self._adapter
-        self._observers.sampled(brief)
+        search, adapter = self.search, self.adapter
+        self.observers.sampled(brief)
         aim = self._aim(brief)
         # DSPy calls the metric again for each record, which is paid for like a rollout.
         calls = len(brief.rollouts) * len(aim.components)
         paid = getattr(adapter, "curricle_wants_metric_calls", False) and search.charge(brief, calls)
         records = reflective_dataset(adapter, brief, aim.components, search.settings, metric_calls_paid=paid)
-        self._observers.described(brief, aim.components, records.dataset)
+        self.observers.described(brief, aim.components, records.dataset)
         return aim, records
 
     def _aim(self, brief: Brief) -> Aim:
-        state, settings = self._state, self._search.settings
-        if self._selector == "round_robin":
-            return least_tried(self._adapter, brief, settings, turn=self._search.patches_tried + brief.index)
-        if self._selector == "all":
+        state, settings = self.state, self.search.settings
+        selector = self.arguments.get("module_selector", "round_robin")
+        if selector == "round_robin":
+            return least_tried(self.adapter, brief, settings, turn=self.search.patches_tried + brief.index)
+        if selector == "all":
             return Aim(list(brief.parent))
         batch, parent = evaluation_batch(brief.rollouts, settings.score_range), state.ids.index(brief.parent_id)
-        return Aim(list(self._selector(state, batch.trajectories, batch.scores, parent, dict(brief.parent))))
+        return Aim(list(selector(state, batch.trajectories, batch.scores, parent, dict(brief.parent))))
 
     def _read_search(self) -> None:
-        search, state = self._search, self._state
+        search, state = self.search, self.state
         state.read(search.kept(), search.winner)
-        self._observers.spent(search.spent)
-        keeps_state = search.database.path is not None and hasattr(self._adapter, "get_adapter_state")
-        if keeps_state and (packed := native.pack(dict(self._adapter.get_adapter_state()))):
+        self.observers.spent(search.spent)
+        keeps_state = search.database.path is not None and hasattr(self.adapter, "get_adapter_state")
+        if keeps_state and (packed := native.pack(dict(self.adapter.get_adapter_state()))):
             search.database.set_meta("adapter_state", b64encode(packed).decode())

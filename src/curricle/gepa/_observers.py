@@ -10,7 +10,7 @@ from gepa.core.callbacks import notify_callbacks
 from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal
 from tqdm import tqdm
 
-from curricle._records import Rollout
+from curricle._records import Item, Rollout
 from curricle.curriculum.records import Brief, Verdict
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import Data, Loader
@@ -33,13 +33,14 @@ class Observers:
     ) -> None:
         self._state = state
         self._train_ids = data.train_ids
-        self._trainset = Loader(data.train, data.train_ids)
+        self._trainset = Loader({data.train_ids[item.id]: item.data for item in data.train})
         self._log = log
         self._arguments = arguments
         self._settings = settings
         self._ceiling = ceiling
         self._tracker = Tracker(state, arguments)
         self._front: set[int] = {0}
+        self._tasks_told: dict[int, int] = {}
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -81,12 +82,12 @@ class Observers:
 
     def sampled(self, brief: Brief) -> None:
         state, parent = self._state, self._state.ids.index(brief.parent_id)
-        ids, score = [self._train_ids[item.id] for item in brief.scenarios], state.estimates[parent]
+        ids, score = [self._train_ids[item.id] for item in brief.scenarios], state.measured(parent)
         state.full_program_trace[-1].update(selected_program_candidate=parent, subsample_ids=ids)
         self._tell("candidate_selected", candidate_idx=parent, candidate=dict(brief.parent), score=score)
         self._tell("minibatch_sampled", minibatch_ids=ids, trainset_size=len(self._trainset))
-        self._evaluated(brief, brief.rollouts, parent, state.parent_program_for_candidate[parent])
-        self._say(f"Selected program {parent}, estimated score: {score:.4g}")
+        self._evaluated(brief.scenarios, brief.rollouts, parent, state.parent_program_for_candidate[parent])
+        self._say(f"Selected program {parent}")
 
     def described(self, brief: Brief, components: list[str], dataset: Dataset) -> None:
         parent = self._state.ids.index(brief.parent_id)
@@ -105,12 +106,12 @@ class Observers:
     def judged(self, brief: Brief, proposal: ReflectionProposal, verdict: Verdict) -> None:
         state, parent = self._state, self._state.ids.index(brief.parent_id)
         self._say(f"{'Accepted' if verdict.accepted else 'Rejected'}: {verdict.reason}")
-        if not verdict.rollouts:
+        if not (verdict.rollouts or verdict.accepted):
             return
-        # GEPA cannot hold a missing score, so where the child has none it is shown as no change.
-        rollouts = [new or old for old, new in zip(brief.rollouts, verdict.rollouts, strict=True)]
-        before = evaluation_batch(brief.rollouts, self._settings.score_range).scores
-        after = self._evaluated(brief, rollouts, None, [parent])
+        # GEPA cannot hold a missing score, so the two are compared on the part of the batch that the child ran.
+        ran = {at: rollout for at, rollout in enumerate(verdict.rollouts) if rollout and rollout.score is not None}
+        before = evaluation_batch([brief.rollouts[at] for at in ran], self._settings.score_range).scores
+        after = self._evaluated([brief.scenarios[at] for at in ran], [*ran.values()], None, [parent])
         state.full_program_trace[-1].update(subsample_scores=before, new_subsample_scores=after)
         child = state.ids.index(verdict.candidate) if verdict.accepted and verdict.candidate else None
         self._tracker.judged(proposal, parent, child, sum(before), sum(after))
@@ -121,17 +122,24 @@ class Observers:
         earlier, self._front = self._front, set().union(*state.program_at_pareto_front_valset.values())
         displaced = sorted(earlier - self._front)
         self._tell("pareto_front_updated", new_front=sorted(self._front), displaced_candidates=displaced)
-        self.validated(child)
+        self.validated()
         self._tell("candidate_accepted", new_candidate_idx=child, new_score=sum(after), parent_ids=[parent])
 
-    def validated(self, index: int) -> None:
+    def validated(self, *, heard: bool = False) -> None:
+        """Tells of each candidate that has run further tasks, unless that was `heard` before the run was resumed."""
+        for index, scores in enumerate(self._state.prog_candidate_val_subscores):
+            if len(scores) > self._tasks_told.get(index, 0) and not heard:
+                self._validated(index)
+            self._tasks_told[index] = len(scores)
+
+    def _validated(self, index: int) -> None:
         state, evaluation = self._state, self._state.evaluations[index]
         self._tell(
             "valset_evaluated",
             candidate_idx=index,
             candidate=state.program_candidates[index],
             scores_by_val_id=dict(evaluation.scores_by_val_id),
-            average_score=state.estimates[index],
+            average_score=state.measured(index),
             num_examples_evaluated=len(evaluation.scores_by_val_id),
             total_valset_size=len(state.tasks),
             parent_ids=[parent for parent in state.parent_program_for_candidate[index] if parent is not None],
@@ -139,15 +147,15 @@ class Observers:
             outputs_by_val_id=dict(evaluation.outputs_by_val_id) or None,
         )
         self._say(
-            f"Program {index} has an estimated valset score of {state.estimates[index]:.4g}, having run "
-            f"{len(evaluation.scores_by_val_id)} of {len(state.tasks)} examples. Best so far: {state.best_index}"
+            f"Program {index} scored {state.measured(index):.4g} on {len(evaluation.scores_by_val_id)} of "
+            f"{len(state.tasks)} valset examples. Best so far: {state.best_index}"
         )
         self._tracker.validated(index)
 
     def _evaluated(
-        self, brief: Brief, rollouts: Sequence[Rollout], index: int | None, parents: Sequence[int | None]
+        self, items: Sequence[Item], rollouts: Sequence[Rollout], index: int | None, parents: Sequence[int | None]
     ) -> list[float]:
-        batch, inputs = evaluation_batch(rollouts, self._settings.score_range), [item.data for item in brief.scenarios]
+        batch, inputs = evaluation_batch(rollouts, self._settings.score_range), [item.data for item in items]
         known = [parent for parent in parents if parent is not None]
         who = {"candidate_idx": index, "parent_ids": known, "is_seed_candidate": index == 0}
         self._tell("evaluation_start", batch_size=len(inputs), capture_traces=True, inputs=inputs, **who)

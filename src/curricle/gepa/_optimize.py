@@ -17,10 +17,11 @@ from curricle.curriculum.settings import Settings
 from curricle.gepa import _arguments
 from curricle.gepa._iterations import Iterations
 from curricle.gepa._log import Log
+from curricle.gepa._mlflow import MlflowRunner, is_mlflows, report_to_mlflow
 from curricle.gepa._observers import Observers
 from curricle.gepa._reflection import Reflection
 from curricle.gepa._rollouts import AdapterRunner
-from curricle.gepa._state import SearchState
+from curricle.gepa._state import Result, SearchState
 from curricle.gepa._stoppers import Stoppers, flatten, may_end_early, rollout_ceiling
 from curricle.store.database import FILE_NAME
 
@@ -31,8 +32,9 @@ def optimize(
     settings: Settings | None = None,
     chunk_size: int | None = 16,
     from_harness: dict[str, str] | None = None,
+    _split_overlap: bool = False,
     **kwargs: Any,
-) -> GEPAResult[Any, Any]:
+) -> Result:
     """Optimize with GEPA's reflection under curricle's curricula. Takes `gepa.optimize`'s arguments, and four more.
 
     Args:
@@ -42,7 +44,7 @@ def optimize(
         from_harness: A candidate edited by hand, which joins the run.
 
     Returns:
-        GEPA's result. `best_candidate` is curricle's winner, and `val_aggregate_scores` are its estimates.
+        GEPA's result. `best_candidate` is curricle's winner, and every score in it was measured.
     """
     if from_harness is not None:
         check_harness(from_harness, "from_harness")
@@ -57,11 +59,12 @@ def optimize(
         stoppers.append(FileStopper(str(Path(run_dir, "gepa.stop"))))
     if limits == Limits() and not stoppers and given.get("max_reflection_cost") is None:
         raise InputError("Nothing would stop the run. Give max_metric_calls, max_usd or stop_callbacks.")
-    data = _arguments.data_from(given, settings)
+    data = _arguments.data_from(given, settings, split_overlap=_split_overlap)
     # Our adapters for DSPy and optimize_anything can answer an item at a time, so they bring their own runner.
+    kind = MlflowRunner if is_mlflows(adapter) else AdapterRunner
     runner = getattr(adapter, "curricle_runner", None)
-    runner = runner or AdapterRunner(adapter, settings, strict=given.get("raise_on_exception", True))
-    setup = Setup(given["seed_candidate"], data.train, data.validation, (), runner)
+    runner = runner or kind(adapter, settings, strict=given.get("raise_on_exception", True))
+    setup = Setup(given["seed_candidate"], data.train, data.validation, (), runner, overlapping=data.overlapping)
     log = Log(given.get("logger"), run_dir)
     with Search(setup, settings, limits, run_dir, log.event, chunk_size, **ending) as search:
         track_outputs = given.get("track_best_outputs", True)
@@ -69,9 +72,14 @@ def optimize(
         observers = Observers(state, data, log, given, settings, limits.rollouts)
         stopping = Stoppers(stoppers, state, search.database)
         with observers.run():
-            Iterations(search, state, adapter, reflection, stopping, observers, given, from_harness).run()
+            Iterations(search, state, adapter, reflection, stopping, observers, given).run(from_harness)
         log.log(f"curricle: {search.result().stopped}")
-    return GEPAResult.from_state(state, run_dir=run_dir and str(run_dir), seed=settings.seed)
+    theirs = GEPAResult.from_state(state, run_dir=run_dir and str(run_dir), seed=settings.seed)
+    result = Result(**vars(theirs), winner=state.best_index)
+    if is_mlflows(adapter):
+        rows = {data.validation_ids[item.id]: item.data for item in data.validation}
+        return report_to_mlflow(adapter, state, rows, result)
+    return result
 
 
 def _refuse_plain_gepa_run(folder: Path) -> None:

@@ -15,9 +15,10 @@ from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
 from curricle._awaiting import awaited
 from curricle._errors import CurricleError, InputError
-from curricle._items import some
+from curricle._items import check_harness, some
 from curricle._outages import Fault, classify, is_outage
 from curricle._secrets import declare_key, redact
+from curricle._writer_view import for_prompt, masked, unmasked
 from curricle.curriculum.records import Brief, Patch
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import say_ignored
@@ -78,8 +79,9 @@ class Reflection:
 
     def patch(self, brief: Brief, records: Records, components: list[str]) -> Patch:
         """A stray failure costs one attempt, as in GEPA. One on the first call, or several in a row, stop the run."""
+        shown = masked(brief.parent)
         try:
-            proposal = self._reflect_on_what_fits(dict(brief.parent), records, components)
+            proposal = self._reflect_on_what_fits(dict(shown), records, components)
         except UnusableReply as reason:
             _log.warning("Going on without this patch: %s.", reason)
             return Patch(None, self._price(), str(reason))
@@ -100,7 +102,10 @@ class Reflection:
             raise InputError(
                 f"The patch names components that the candidate lacks: {some(unknown)}. Use its own names."
             )
-        return Patch({**brief.parent, **proposal.new_texts} if proposal.new_texts else None, self._price())
+        if not proposal.new_texts:
+            return Patch(None, self._price())
+        check_harness(edited := {**shown, **proposal.new_texts}, "The patch")
+        return Patch(unmasked(edited, brief.parent), self._price())
 
     def _reflect_on_what_fits(self, parent: dict[str, str], records: Records, names: list[str]) -> ReflectionProposal:
         for dataset in records.ever_shorter():
@@ -114,9 +119,11 @@ class Reflection:
     def _reflect(self, parent: dict[str, str], dataset: Dataset, components: list[str]) -> ReflectionProposal:
         if self._function is not None:
             return ReflectionProposal(awaited(self._function(parent, dataset, components)))
-        answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
-        self._strategy = answer[1]
-        return answer[0]
+        if isinstance(self._strategy, StatelessReflectionLM):
+            dataset = for_prompt(dataset)
+        proposal: ReflectionProposal
+        proposal, self._strategy = awaited(self._strategy.reflect(parent, dataset, components))
+        return proposal
 
     def _price(self) -> float | None:
         with self._mutex:

@@ -22,6 +22,7 @@ from curricle.gepa._models import TaskModel
 from curricle.store.rollouts import Recorded
 
 _NOT_TRACE = ("id", "input", "data", "score", "feedback", "usd")
+_REASONS = ("feedback", "rationales", "rationale", "reasons", "reason", "explanation")
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class AdapterRunner:
         feedback = _field(trace, "feedback")
         falls_short = isinstance(plain := plain_value(score), int | float) and plain < self._settings.score_range[1]
         if feedback is None and trajectory is not None and falls_short:
-            feedback = self._reflective_feedback(harness, native)
+            feedback = self._reasons(harness, native, trace)
         prices = (_field(trace, "usd"), _field(shown, "usd"))
         usd = next((price for price in prices if isinstance(price, int | float) and price >= 0), None)
         if isinstance(trace, dict):
@@ -90,16 +91,22 @@ class AdapterRunner:
             trace = _field(rest, "messages") or _field(rest, "trace") or rest or None
         return Recorded(score, as_text(feedback), shown, trace, usd, native=native)
 
-    def _reflective_feedback(self, harness: Harness, native: dict[str, Any]) -> Any:
+    def _reasons(self, harness: Harness, native: dict[str, Any], trace: Any) -> Any:
         """Most adapters word their feedback only when they build a reflective dataset."""
+        records: list[Any] = []
         for component in harness:
             # If this is broken, the same call for the first patch says so and stops the run.
             with suppress(Exception):
-                records = awaited(self._adapter.make_reflective_dataset(dict(harness), _batch([native]), [component]))
-                for record in records.get(component, ()):
-                    if feedback := _field(dict(record), "feedback"):
-                        return feedback
-        return native["output"]
+                made = awaited(self._adapter.make_reflective_dataset(dict(harness), _batch([native]), [component]))
+                records += map(dict, made.get(component, ()))
+            if any(_field(record, "feedback") for record in records):
+                break
+        said = next(filter(None, (_field(record, name) for name in _REASONS for record in (*records, trace))), None)
+        if isinstance(said, Mapping) and all(isinstance(reason, str) for reason in said.values()):
+            # One reason for each scorer. Those that gave full marks do not explain a failure.
+            marks, top = native["objectives"] or {}, self._settings.score_range[1]
+            said = "\n".join(f"{name}: {reason}" for name, reason in said.items() if marks.get(name) != top)
+        return said or native["output"]
 
 
 def evaluation_batch(rollouts: Sequence[Rollout], score_range: tuple[float, float]) -> EvaluationBatch[Any, Any]:

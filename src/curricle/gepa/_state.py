@@ -1,19 +1,31 @@
-"""GEPA's state and result, read from the search. A figure that would need tasks that were not run is left empty."""
+"""GEPA's state and result, read from the search. Every score in them was measured; the rest are left empty."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from gepa.core.result import GEPAResult
 from gepa.core.state import GEPAState, ValsetEvaluation
 
 from curricle._records import Harness
 from curricle.curriculum.records import Kept
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch, in_users_units
+
+
+@dataclass(frozen=True)
+class Result(GEPAResult[Any, Any]):
+    winner: int = 0
+
+    @property
+    def best_idx(self) -> int:
+        """Training results count too, so the winner may be level with the seed on validation."""
+        return self.winner
 
 
 class SearchState(GEPAState[Any, Any]):
@@ -24,15 +36,17 @@ class SearchState(GEPAState[Any, Any]):
         super().__init__(dict(seed), ValsetEvaluation({}, {}), track_best_outputs=track_outputs)
         self.total_num_evals = self.num_full_ds_evals = 0
         self.ids: list[str] = []
+        self.scores: list[float] = []
+        """Measured means, or GEPA's -inf where there is none to show."""
         self.estimates: list[float] = []
+        """For stoppers alone, which need a figure for a leader that has run few tasks."""
         self.evaluations: list[ValsetEvaluation[Any, Any]] = []
         self.best_index = 0
         self.tasks = tasks
         self._score_range = settings.score_range
 
     def get_program_average_val_subset(self, program_idx: int) -> tuple[float, int]:
-        """Our estimate, since a raw mean would favour whoever drew the easiest tasks."""
-        return self.estimates[program_idx], len(self.prog_candidate_val_subscores[program_idx])
+        return self.scores[program_idx], len(self.prog_candidate_val_subscores[program_idx])
 
     def in_users_units(self, score: float) -> float:
         return in_users_units(score, self._score_range)
@@ -45,13 +59,10 @@ class SearchState(GEPAState[Any, Any]):
         turns = self.named_predictor_id_to_update_next_for_program_candidate
         for (parent,) in self.parent_program_for_candidate[len(turns) :]:
             turns.append(turns[parent or 0])
-        # GEPA and DSPy take the highest score for the winner, so no other may reach the winner's.
-        means = [self.in_users_units(one.estimate.mean) for one in kept]
-        self.best_index = best = self.ids.index(winner)
-        below = math.nextafter(means[best], -math.inf)
-        self.estimates = [mean if index == best else min(mean, below) for index, mean in enumerate(means)]
+        self.best_index = self.ids.index(winner)
         self.evaluations = [self._evaluation(one) for one in kept]
         self.prog_candidate_val_subscores = [one.scores_by_val_id for one in self.evaluations]
+        self._read_scores(kept)
         self._read_task_fronts()
         self._read_objectives()
 
@@ -63,8 +74,28 @@ class SearchState(GEPAState[Any, Any]):
                 batch, name = evaluation_batch(repeats, self._score_range), self.tasks[task]
                 evaluation.outputs_by_val_id[name] = batch.outputs[-1]
                 evaluation.scores_by_val_id[name] = self.in_users_units(fmean(one.score or 0.0 for one in repeats))
-                objectives[name] = _means(batch.objective_scores or ())
+                objectives[name] = means(batch.objective_scores or ())
         return evaluation
+
+    def measured(self, index: int) -> float:
+        """The mean over the tasks that a candidate ran."""
+        return fmean(self.prog_candidate_val_subscores[index].values() or [-math.inf])
+
+    def _read_scores(self, kept: Sequence[Kept]) -> None:
+        """Callers take the first of the highest scores for the winner's, so a rival's must be comparable, and lower."""
+        best, ran = self.best_index, self.prog_candidate_val_subscores
+        own = [self.measured(index) for index in range(len(kept))]
+        self.scores = [
+            mean
+            if n in (0, best) or (ran[n].keys() >= ran[best].keys() and (mean, best) < (own[best], n))
+            else -math.inf
+            for n, mean in enumerate(own)
+        ]
+        guesses = [
+            mean if len(tasks) == len(self.tasks) else self.in_users_units(one.estimate.mean)
+            for mean, tasks, one in zip(own, ran, kept, strict=True)
+        ]
+        self.estimates = [min(guess, guesses[best]) for guess in guesses]
 
     def _read_task_fronts(self) -> None:
         """Every task has an entry, since GEPA counts the validation set by them."""
@@ -85,7 +116,7 @@ class SearchState(GEPAState[Any, Any]):
         full = [len(one.scores_by_val_id) == len(self.tasks) for one in self.evaluations]
         self.num_full_ds_evals = sum(full)
         self.prog_candidate_objective_scores = [
-            _means([*(one.objective_scores_by_val_id or {}).values()]) if is_full else {}
+            means([*(one.objective_scores_by_val_id or {}).values()]) if is_full else {}
             for one, is_full in zip(self.evaluations, full, strict=True)
         ]
         self.objective_pareto_front, self.program_at_pareto_front_objectives = {}, {}
@@ -93,7 +124,7 @@ class SearchState(GEPAState[Any, Any]):
             self._update_objective_pareto_front(objectives, index)
 
 
-def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     columns = defaultdict(list)
     for row in rows:
         for name, value in row.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,21 +58,24 @@ class Stoppers:
 
     def resume(self) -> None:
         """Stoppers count in memory, so they are asked once for each earlier iteration, with its best score."""
-        state, present = self._state, self._state.estimates
         self._best_scores = self._database.meta(_BEST_SCORES) or self._from_events()
         for score in self._best_scores:
-            state.estimates = [score] * len(present)
-            self.fired()
-            state.i += 1
-        state.estimates = present
+            self._ask(self._stoppers, [score] * len(self._state.ids))
+            self._state.i += 1
 
     def reach_a_threshold(self) -> bool:
-        return any(stopper(self._state) for stopper in self._stoppers if isinstance(stopper, ScoreThresholdStopper))
+        thresholds = [stopper for stopper in self._stoppers if isinstance(stopper, ScoreThresholdStopper)]
+        return bool(self._ask(thresholds, self._state.estimates))
 
     def fired(self, *, between_draws: bool = False) -> list[str]:
         asked = [stopper for stopper in self._stoppers if not between_draws or isinstance(stopper, _STATELESS)]
         self._shown = max(self._state.estimates)
-        return [type(stopper).__name__ for stopper in asked if stopper(self._state)]
+        return self._ask(asked, self._state.estimates)
+
+    def _ask(self, stoppers: Sequence[Stopper], scores: list[float]) -> list[str]:
+        shown = copy.copy(self._state)
+        shown.scores = scores
+        return [type(stopper).__name__ for stopper in stoppers if stopper(shown)]
 
     def count_iteration(self) -> None:
         self._best_scores.append(self._shown)

@@ -1,7 +1,8 @@
-"""Figures for W&B and MLflow through GEPA's tracker, under GEPA's names. Scores on validation are our estimates."""
+"""Figures for W&B and MLflow through GEPA's tracker, under GEPA's names."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -32,8 +33,10 @@ class Tracker:
                 for role, index in (("seed", 0), ("best", state.best_index))
                 for name, text in state.program_candidates[index].items()
             }
-            best = {"best_candidate_idx": state.best_index, "best_valset_score": max(state.estimates)}
-            self._tracker.log_summary(best | {"total_iterations": state.i, "total_candidates": len(state.ids)} | texts)
+            best = {"best_candidate_idx": state.best_index, "best_valset_score": state.scores[state.best_index]}
+            totals = {"total_iterations": state.i, "total_candidates": len(state.ids)}
+            self._tracker.log_summary(_known(best) | totals | texts)
+            self._list_candidates()
 
     def judged(self, proposal: ReflectionProposal, parent: int, child: int | None, before: float, after: float) -> None:
         scores = {"subsample_score": before, "new_subsample_score": after}
@@ -56,34 +59,42 @@ class Tracker:
             )
 
     def validated(self, index: int) -> None:
-        state, scores = self._state, self._state.prog_candidate_val_subscores[index]
+        state = self._state
         self._metrics(
             {
                 "new_program_idx": index,
-                "val_program_average": state.estimates[index],
-                "val_evaluated_count_new_program": len(scores),
+                "val_program_average": state.measured(index),
+                "val_evaluated_count_new_program": len(state.prog_candidate_val_subscores[index]),
                 "val_total_count": len(state.tasks),
-                "best_score_on_valset": max(state.estimates),
+                "best_score_on_valset": state.scores[state.best_index],
                 "best_program_as_per_agg_score_valset": state.best_index,
                 "linear_pareto_front_program_idx": state.best_index,
                 **{f"objective/{name}": mean for name, mean in state.prog_candidate_objective_scores[index].items()},
             }
         )
-        who = {"candidate_idx": index, "parent_ids": str(state.parent_program_for_candidate[index])}
-        texts = {f"text:{name}": text for name, text in sorted(state.program_candidates[index].items())}
-        standing = {"valset_score": state.estimates[index], "is_best": index == state.best_index}
-        self._row("candidates", iteration=state.i + 1, **who, **standing, **texts)
-        self._row("valset_scores", **who, **{str(task): scores.get(task) for task in state.tasks.values()})
+
+    def _list_candidates(self) -> None:
+        """At the end, since a candidate may run validation tasks long after it was kept."""
+        state = self._state
+        found = {trace.get("new_program_idx"): trace["i"] + 1 for trace in state.full_program_trace} | {0: 0}
+        for index, scores in enumerate(state.prog_candidate_val_subscores):
+            who = {"candidate_idx": index, "parent_ids": str(state.parent_program_for_candidate[index])}
+            texts = {f"text:{name}": text for name, text in sorted(state.program_candidates[index].items())}
+            standing = {"valset_score": state.measured(index) if scores else None, "is_best": index == state.best_index}
+            self._row("candidates", iteration=found.get(index), **who, **standing, **texts)
+            self._row("valset_scores", **who, **{str(task): scores.get(task) for task in state.tasks.values()})
         if self._in_use:
             self._tracker.log_html(redact(candidate_tree_html(state)))
 
     def _metrics(self, metrics: dict[str, Any]) -> None:
-        step = self._state.i + 1
-        self._tracker.log_metrics(
-            metrics | {"iteration": step, "total_metric_calls": self._state.total_num_evals}, step
-        )
+        step, spent = self._state.i + 1, self._state.total_num_evals
+        self._tracker.log_metrics(_known(metrics) | {"iteration": step, "total_metric_calls": spent}, step)
 
     def _row(self, table: str, /, **cells: Any) -> None:
         if self._in_use:
             row = [redact(cell) if isinstance(cell, str) else cell for cell in cells.values()]
             self._tracker.log_table(table, columns=list(cells), data=[row])
+
+
+def _known(metrics: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metrics.items() if value != -math.inf}

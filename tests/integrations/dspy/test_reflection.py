@@ -1,5 +1,8 @@
 """Branches, async code, and reflections that overflow or are cut off, on a scripted server."""
 
+import subprocess
+import sys
+
 import dspy
 import pytest
 from help_desk import QUEUES, Router, is_reflection, learnt, metric, model, optimize, story
@@ -45,6 +48,17 @@ def test_a_cut_off_reflection_is_no_patch(server, caplog, text, reason):
     server.script = lambda request: Reply(text, finish_reason=reason) if is_reflection(request) else model(request)
     assert len(optimize(server.url, max_metric_calls=60).detailed_results.candidates) == 1
     assert "reply was cut off" in caplog.text
+
+
+def test_a_saved_program_loads_with_its_results_where_curricle_is_missing(server, tmp_path):
+    program = optimize(server.url, dspy.Predict("ticket -> queue"), max_metric_calls=60)
+    program.save(tmp_path, save_program=True)
+    script = (
+        "import sys; sys.modules['curricle'] = None; import dspy;"
+        "print(dspy.load(sys.argv[1], allow_pickle=True).detailed_results.best_idx)"
+    )
+    said = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True).stdout
+    assert int(said) == program.detailed_results.best_idx > 0
 
 
 def test_a_batch_that_overflows_the_reflection_model_is_cut_down(server):
