@@ -36,12 +36,16 @@ def search(name, folder, agent, budget=BUDGET, stoppers=(), **options):
         return skills.on_gepa(agent, max_metric_calls=budget, stop_callbacks=list(stoppers), **shared).best_candidate
     if way == "ask":
         return skills.ask_and_tell(agent, 0.05, max_rollouts=budget, test=skills.TEST, **shared).best
+    projects.curricle("run", project(folder), "--rollouts", budget)
+    return {"prompt.md": (folder / "harness.best" / "prompt.md").read_text()}
+
+
+def project(folder):
     tasks = {"file": "all.csv", "train": None, "validation": None, "test": None}
     config = projects.make_project(folder, 'harness = "harness"\nrun_dir = "run"', tasks=tasks)
     lines = [f"task-{n},Request {n},{projects.SKILLS[n % 4]}\n" for n in range(48)]
     (folder / "all.csv").write_text("id,input,skill\n" + "".join(lines))
-    projects.curricle("run", config, "--rollouts", budget)
-    return {"prompt.md": (folder / "harness.best" / "prompt.md").read_text()}
+    return config
 
 
 def stop_after_two_patches():
