@@ -24,7 +24,7 @@ from curricle.store.rollouts import cost_of_tests
 
 ITEMS = [Item(str(number), number) for number in range(400)]
 SETTINGS = Settings(outage_wait=0, outage_retries=2)
-SETUP = Setup({"p": "seed"}, ITEMS, ITEMS, ITEMS, PoolRunner(lambda harness, item: Rollout(1)))
+SETUP = Setup({"p": "seed"}, ITEMS, ITEMS, (), PoolRunner(lambda harness, item: Rollout(1)))
 NO_CREDIT = Rollout(None, "APIError: Your credit balance is too low.")
 
 

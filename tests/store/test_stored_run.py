@@ -13,9 +13,9 @@ from curricle.curriculum.patches import candidate_id
 from curricle.store import format_1
 from curricle.store.database import Database
 
-SEARCHES = [name for name in runs.stored(1) if name not in ("ingest", "dspy")]
+STORED = [(version, name) for version in (1, 2) for name in runs.stored(version)]
 FINISHED = [(version, name) for version in (1, 2) for name in runs.winners(version) if name != "dspy"]
-UNFINISHED = [name for name in SEARCHES if name not in runs.winners(1)]
+UNFINISHED = [one for one in STORED if one not in FINISHED and one[1].startswith(("ask", "gepa"))]
 
 
 def sizes(run):
@@ -32,14 +32,14 @@ def readings(run, is_search=True):
     return [curricle(*command, "--run", run) for command in commands]
 
 
-@pytest.mark.parametrize("name", runs.stored(1))
-def test_it_reads_the_same_before_and_after_its_upgrade_and_loses_nothing(name, tmp_path):
-    run, kind = runs.unpack(name, tmp_path), "ingest" if name == "ingest" else "search"
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_it_reads_the_same_before_and_after_its_upgrade_and_loses_nothing(version, name, tmp_path):
+    run, kind = runs.unpack(name, tmp_path, version), "ingest" if name == "ingest" else "search"
     before, paid = sizes(run), runs.paid_for(run)
     (run / "run.sqlite").chmod(0o444)
     run.chmod(0o555)
     read = readings(run, kind == "search")
-    assert os.listdir(run) == ["run.sqlite"] and (run / "run.sqlite").read_bytes() == runs.stored(1)[name]
+    assert os.listdir(run) == ["run.sqlite"] and (run / "run.sqlite").read_bytes() == runs.stored(version)[name]
     assert len(json.loads(read[0])["failures"]) == before["failures"] > 0
     assert kind == "ingest" or len(read[3].splitlines()) == before["rollouts"]
     run.chmod(0o755)
@@ -64,9 +64,9 @@ def test_a_finished_run_keeps_its_winner_for_nothing_and_goes_on_with_a_raised_b
     runs.check_nothing_is_wasted(run)
 
 
-@pytest.mark.parametrize("name", UNFINISHED)
-def test_a_run_that_was_killed_or_stopped_carries_on_and_pays_for_nothing_twice(name, tmp_path):
-    run, agent = runs.unpack(name, tmp_path), runs.new_agent()
+@pytest.mark.parametrize(("version", "name"), UNFINISHED)
+def test_a_run_that_was_killed_or_stopped_carries_on_and_pays_for_nothing_twice(version, name, tmp_path):
+    run, agent = runs.unpack(name, tmp_path, version), runs.new_agent()
     paid, rollouts, patches = runs.paid_for(run), runs.count(run, "rollouts"), runs.patches(run)
     runs.search(name, tmp_path, agent)
     assert paid <= runs.paid_for(run) and recorded(run) <= runs.BUDGET
@@ -75,6 +75,33 @@ def test_a_run_that_was_killed_or_stopped_carries_on_and_pays_for_nothing_twice(
     runs.check_nothing_is_wasted(run)
     assert not runs.count(run, "rollouts WHERE split = 'train' AND score = 0 AND slot NOT IN (SELECT id FROM failures)")
     assert json.loads(readings(run)[2])["state"] == "finished"
+
+
+def test_a_brief_that_was_left_open_at_the_shell_is_answered(tmp_path):
+    run, config = runs.unpack("shell-default-open-brief", tmp_path, 2), runs.project(tmp_path)
+    paid = runs.paid_for(run)
+    curricle("ask", config)
+    assert runs.paid_for(run) == paid
+    (run / "ask" / "harness" / "prompt.md").write_text("Mind dates, paging, units and quoting.")
+    assert json.loads(curricle("tell", config, "--json"))["accepted"]
+    assert "gain  +" in curricle("run", config, "--require-gain")
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_refused_resume_leaves_the_file_as_it_was(version, tmp_path):
+    run, config = runs.unpack("project-default", tmp_path, min(version, 2)), runs.project(tmp_path)
+    if version == 3:
+        curricle("run", config, "--rollouts", runs.BUDGET)
+    before = (run / "run.sqlite").read_bytes()
+    for path, old, new in (
+        (config, "[search]", "[search]\nseed = 5"),
+        (tmp_path / "all.csv", "Request 7,", "Request seven,"),
+        (tmp_path / "harness" / "prompt.md", "task", "job"),
+    ):
+        path.write_text((text := path.read_text()).replace(old, new))
+        assert "changed since this run began" in curricle("run", config, refused=True)
+        assert (run / "run.sqlite").read_bytes() == before
+        path.write_text(text)
 
 
 def test_a_stopper_that_has_fired_keeps_the_winner_for_nothing(tmp_path):

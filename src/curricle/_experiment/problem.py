@@ -18,7 +18,6 @@ class Problem:
     propose: Propose
     test_score: Callable[[Harness], float] | None = None
     """Stands in for rollouts on `setup.test`."""
-    executable: frozenset[str] = frozenset()
     gepa_arguments: Mapping[str, Any] | None = None
     """If the problem came as these, our methods run on GEPA's engine."""
 

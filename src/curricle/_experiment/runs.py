@@ -23,10 +23,11 @@ from curricle._report.account import Account, Estimate
 from curricle._runners.folders import unwritable, write_harness
 from curricle._spending.budget import Limits
 from curricle._spending.ledger import Ledger
-from curricle.curriculum.held_out import held_out
+from curricle.curriculum.held_out import paired_test
 from curricle.curriculum.loop import optimize
 from curricle.curriculum.patches import candidate_id
 from curricle.curriculum.preflight import check_search
+from curricle.curriculum.recheck import WRITTEN_AT
 from curricle.gepa import optimize as on_gepa
 from curricle.store.database import Database
 
@@ -49,7 +50,9 @@ def carry_out(plan: Plan, run: Run, problem: Problem, on_event: OnEvent) -> Outc
     setup = problem.setup
     items = {split: [(item.id, fingerprint(item)) for item in members] for split, members in splits(setup).items()}
     limits = [run.method.plain_gepa, plan.max_usd, plan.test_repeats]
-    identity = digest([setup.seed, items, run.settings.resolved().deciding(), limits])
+    # A JSON file may be the rollouts' own cache.
+    code = sorted((name, part) for name, part in setup.evaluator.items() if WRITTEN_AT not in part)
+    identity = digest([setup.seed, items, run.settings.resolved().deciding(), limits, *code])
     if saved := saved_outcome(run.folder, identity):
         return replace(saved, method=run.method.name)
     try:
@@ -60,12 +63,12 @@ def carry_out(plan: Plan, run: Run, problem: Problem, on_event: OnEvent) -> Outc
         account = Account(database).totals
     if plan.config and not unwritable(best):
         shutil.rmtree(run.folder / "best", ignore_errors=True)
-        write_harness(best, run.folder / "best", problem.executable)
-    # One store for each test set, so that the seed, or a winner that two runs share, is tested once.
+        write_harness(best, run.folder / "best")
+    # One store for each test set and evaluator, so that the seed, or a winner that two runs share, is tested once.
     store = (
         plan.folder
         / ".tests"
-        / digest([setup.seed, items["test"], run.settings.score_range, plan.factory and run.seed])
+        / digest([setup.seed, items["test"], run.settings.score_range, plan.factory and run.seed, *code])
     )
     test, gain, repeats = _test(problem, best, run, store, plan.test_repeats, on_event)
     outcome = Outcome(run.method.name, run.budget, run.seed, test, gain, repeats, account, identity)
@@ -108,7 +111,8 @@ def _test(
         ledger.on_progress = lambda request: on_event(Event(0, "progress", {"purpose": request.purpose}))
         ledger.register(SEED, setup.seed)
         ledger.register(name, best)
-        outcome = held_out(ledger, name, setup.test, repeats)
+        outcome = paired_test(ledger, name, replace(setup, test_repeats=repeats))
+    assert outcome is not None
     return Estimate(**asdict(outcome.best)), Estimate(**asdict(outcome.gain)), list(outcome.best_runs)
 
 

@@ -26,7 +26,7 @@ def open_problems(plan: Plan) -> Iterator[Callable[[Run], Problem]]:
         return
     run_dirs = [run.folder for run in plan.runs]
     with open_project(plan.config, plan.home, plan.methods[0].settings.score_range[0], run_dirs) as project:
-        problem = Problem(project.setup, project.propose, executable=project.executable)
+        problem = Problem(project.setup, project.propose)
         yield lambda run: problem
 
 

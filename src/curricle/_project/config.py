@@ -82,6 +82,8 @@ class TasksTable(Table):
             raise ValueError("name the train, validation and test files, or one file to split.")
         if not self.file and (extra := {"shares", "split_column", "seed"} & self.model_fields_set):
             raise ValueError(f"{min(extra)} splits one file. Remove it, or set file.")
+        if self.split_column and (extra := {"shares", "seed"} & self.model_fields_set):
+            raise ValueError(f"split_column and {min(extra)} both decide the split. Keep one.")
         if len(self.shares) != 3 or not all(self.shares[:2]):
             raise ValueError("shares holds three numbers, for train, validation and test. Only the last may be 0.")
         return self
@@ -125,9 +127,14 @@ class PatchTable(Table):
     timeout: Seconds = 1800
     usd: Price | None = None
 
+    @property
+    def has_writer(self) -> bool:
+        """Without one, patches come through `curricle tell`."""
+        return bool(self.model or self.function or self.command)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.model or self.function or self.command:  # With none, patches come through `curricle tell`.
+        if self.has_writer:
             self.exactly_one("model", "function", "command")
         return self
 
@@ -163,6 +170,10 @@ class Config(Table):
         elif self.tasks is None:
             raise ValueError("[tasks] is missing. Name the train, validation and test files there, or one file.")
         return self
+
+    @property
+    def task_files(self) -> list[str]:
+        return [name for key in ("file", "train", "validation", "test") if (name := getattr(self.tasks, key, None))]
 
     def prices(self) -> dict[str, float | None]:
         return {"usd_per_rollout": self.rollout.usd, "usd_per_patch": self.patch.usd}

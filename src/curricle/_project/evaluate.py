@@ -8,29 +8,33 @@ from __future__ import annotations
 
 import logging
 import os
-import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from curricle._errors import InputError, Paused
-from curricle._items import splits
+from curricle._errors import InputError
+from curricle._items import as_text, some, splits
 from curricle._project.config import Config, check_models, declare_keys, read_config, read_settings
-from curricle._project.project import open_project, rollout_digest
+from curricle._project.project import open_project
 from curricle._project.run import project_run_folder, run_folder, stopping_if_broken
 from curricle._project.scores import Scores
-from curricle._records import SEED, Harness, Item, Rollout, Setup, Split, Trial, digest
+from curricle._records import SEED, Item, Setup, Split, Trial, digest
+from curricle._report.export import as_csv, as_json_lines
+from curricle._report.files import writing
+from curricle._secrets import redact
 from curricle._spending.budget import Limits
 from curricle._spending.ledger import Ledger
+from curricle.curriculum import recheck
 from curricle.curriculum.patches import candidate_id
 from curricle.curriculum.settings import Settings
 from curricle.store import evaluations
-from curricle.store.database import FILE_NAME, Database, storable
+from curricle.store.database import Database
+from curricle.store.inputs import has_scores
+from curricle.store.rollouts import Recorded
 
 _FOLDER = "evals"
-_log = logging.getLogger(__name__)
-
-ByItem = Mapping[str, Sequence[Rollout]]
+_OTHER_FORMATS = (".gz", ".xml", ".eval", ".xlsx", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,11 @@ class Request:
     split: Split = "test"
     repeats: int | None = None
     concurrency: int | None = None
+    reuse: bool = False
     fresh: bool = False
     patterns: bool = False
     output: Path | None = None
+    details: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,6 @@ class Evaluation:
     """Run just now, outages included."""
     usd: float
     reused: int
-    reused_from_run: int
     patterns: Path | None
     """The folder into which the failures were grouped."""
 
@@ -70,7 +75,7 @@ def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], Non
     config = _with_choices(config, request)
     run_folder(run_dir, config, folder)
     repeats = request.repeats or (config.test.repeats if split == "test" else 1)
-    code = rollout_digest(config.rollout, folder)
+    patterns = run_dir / _FOLDER / "patterns" if request.patterns else None
     with open_project(config, folder, settings.score_range[0], [run_dir], patches=False) as project:
         setup = project.setup
         if not (items := splits(setup)[split]):
@@ -78,34 +83,30 @@ def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], Non
         store = run_dir / _FOLDER / f"{split}-{digest([setup.seed, settings.score_range], 12)}"
         with Database.write(store, "search") as database:
             evaluations.keep_items(database, split, items)
-            may_borrow = _begin(database, code, fresh=request.fresh)
-            own = evaluations.scored_rollouts(database, split, items)
-        borrowed = _from_run(run_dir, setup.seed, split, items, code, settings) if may_borrow else {}
-        known = _combined(items, own, borrowed, repeats)
-        rounds = [[item for item in items if len(known[item.id]) <= number] for number in range(repeats)]
-        is_watched = config.rollout.stop_if_broken and not any(known.values())
+            rollouts_before, usd_before = _keep_what_stands(database, setup, settings, request)
+            is_watched = config.rollout.stop_if_broken and not has_scores(database)
         with stopping_if_broken(setup, store, is_watched) as setup, Database.write(store, "search") as database:
-            before = evaluations.last_rollout(database)
-            _run(database, setup, settings, split, rounds, on_progress)
-            own = evaluations.scored_rollouts(database, split, items)
-            spent = evaluations.last_rollout(database) - before, evaluations.usd_after(database, before)
-            rollouts = _combined(items, own, borrowed, repeats)
-            database.set_meta("unavailable", [name for name, found in rollouts.items() if len(found) < repeats])
+            ledger = _ledger(database, setup, settings)
+            reused = sum(ledger.has(SEED, item, split, repeat) for item in items for repeat in range(repeats))
+            on_progress(0, total := len(items) * repeats - reused)
+            ledger.on_progress = lambda _: on_progress(evaluations.totals(database)[0] - rollouts_before, total)
+            runs = [ledger.run(SEED, items, split, "eval") for _ in range(repeats)]
+            by_item = {item.id: found for item, found in zip(items, zip(*runs, strict=True), strict=True)}
+            scores = Scores(items, {name: [one.score for one in found] for name, found in by_item.items()})
+            if request.output:
+                _write(_rows(ledger, scores, by_item, details=request.details), request.output, request.details)
+            if patterns:
+                _group(_trials(ledger, items, by_item, candidate_id(setup.seed)), patterns, settings)
             database.set_meta("finished", True)
-    patterns = run_dir / _FOLDER / "patterns" if request.patterns else None
-    if patterns:
-        _group(_trials(items, rollouts, candidate_id(setup.seed)), patterns, settings)
-    return Evaluation(
-        Scores(items, {name: [one.score for one in found] for name, found in rollouts.items()}),
-        *(split, repeats, settings.score_range, *spent),
-        reused=sum(map(len, known.values())),
-        reused_from_run=sum(len(found) - len(own[name][:repeats]) for name, found in rollouts.items()),
-        patterns=patterns,
-    )
+            rollouts, usd = evaluations.totals(database)
+    spent = rollouts - rollouts_before, usd - usd_before
+    return Evaluation(scores, split, repeats, settings.score_range, *spent, reused, patterns)
 
 
 def _check(request: Request, config: Config, settings: Settings, folder: Path) -> None:
     declare_keys(config, settings)
+    if request.reuse and request.fresh:
+        raise InputError("--reuse and --fresh are opposites. Give one.")
     if request.patterns:
         if request.split != "train":
             raise InputError(
@@ -113,10 +114,13 @@ def _check(request: Request, config: Config, settings: Settings, folder: Path) -
             )
         check_models(None, settings)
     if request.output is None:
+        if request.details:
+            raise InputError("--details adds columns to a file. Name it with --output.")
         return
     output = request.output.resolve()
-    files = [getattr(config.tasks, name, None) for name in ("file", "train", "validation", "test")]
-    if output in [(folder / name).resolve() for name in files if name]:
+    if output.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"eval cannot write a {output.suffix} file. End --output in .csv, .json or .jsonl.")
+    if output in [(folder / name).resolve() for name in config.task_files]:
         raise InputError(f"{request.output} is one of the project's task files. Choose another --output.")
     for harness in (request.harness, config.harness and folder / config.harness):
         if harness and output.is_relative_to(harness.resolve()):
@@ -129,76 +133,63 @@ def _with_choices(config: Config, request: Request) -> Config:
     return config.model_copy(update={"harness": harness, "rollout": rollout})
 
 
-def _begin(database: Database, code: str, *, fresh: bool) -> bool:
-    """Start again if asked to, or if the rollout's code has changed. Returns whether the run's rollouts may be used.
-
-    An evaluation that was cut short carries on in either case: an edit made then has probably mended an outage.
-    """
-    finished, was_fresh = database.meta("finished"), database.meta("fresh")
-    is_edited = database.meta("rollout") not in (None, code)
-    with database.transaction():
-        if (finished and (fresh or is_edited)) or (fresh and not was_fresh):
-            evaluations.forget_rollouts(database)
-            database.set_meta("unavailable", [])
-        if is_edited:
-            outcome = "so every task is run again" if finished else "and its scores are kept. --fresh discards them"
-            _log.warning("The rollout has been edited since this harness was last scored, %s.", outcome)
-        for key, value in {"rollout": code, "finished": False, "fresh": fresh or was_fresh}.items():
-            database.set_meta(key, value)
-    return not (fresh or was_fresh)
-
-
-def _from_run(
-    run_dir: Path, harness: Harness, split: Split, items: Sequence[Item], code: str, settings: Settings
-) -> ByItem:
-    """The search's rollouts of the same harness, if the same code scored them on the same scale."""
-    if not (run_dir / FILE_NAME).exists():
-        return {}
-    with Database.read(run_dir) as run, run.transaction(writes=False):
-        scale = tuple((run.meta("settings") or {}).get("score_range", ()))
-        if run.meta("rollout") != code or scale != settings.score_range:
-            return {}
-        is_seed = run.meta("seed") == {storable(name): digest(text) for name, text in harness.items()}
-        return evaluations.scored_rollouts(run, split, items, SEED if is_seed else candidate_id(harness))
-
-
-def _combined(items: Sequence[Item], own: ByItem, borrowed: ByItem, repeats: int) -> dict[str, list[Rollout]]:
-    """Its own come first, so that the answer stays the same while the search records more."""
-    return {item.id: [*own.get(item.id, ()), *borrowed.get(item.id, ())][:repeats] for item in items}
-
-
-def _run(
-    database: Database,
-    setup: Setup,
-    settings: Settings,
-    split: Split,
-    rounds: Sequence[Sequence[Item]],
-    on_progress: Callable[[int, int], None],
-) -> None:
-    before, total = evaluations.last_rollout(database), sum(map(len, rounds))
-    on_progress(0, total)
+def _ledger(database: Database, setup: Setup, settings: Settings) -> Ledger:
     ledger = Ledger(database, setup.runner, settings, Limits())
-    ledger.on_progress = lambda request: on_progress(evaluations.last_rollout(database) - before, total)
-    # Under a new name, the ledger runs all that it is asked for, an item that was given up on last time included.
-    name = uuid.uuid4().hex
+    ledger.resume(setup)
     ledger.register(SEED, setup.seed)
-    ledger.register(name, setup.seed)
-    try:
-        for items in filter(None, rounds):
-            ledger.run(name, items, split, "eval")
-    except Paused:
-        if not {item.id for item in rounds[-1]} <= set(database.meta("unavailable") or ()):
-            raise
+    return ledger
 
 
-def _trials(items: Sequence[Item], rollouts: ByItem, candidate: str) -> Iterable[Trial]:
+def _keep_what_stands(database: Database, setup: Setup, settings: Settings, request: Request) -> tuple[int, float]:
+    """Old scores stay only if they are wanted, and are this evaluator's. Returns the totals to count new ones from."""
+    is_wanted = has_scores(database) and not request.fresh and (request.reuse or not database.meta("finished"))
+    before = evaluations.totals(database)
+    if is_wanted and (edited := recheck.edited_parts(database, setup)):
+        logging.getLogger(__name__).warning("The rollout has been edited (%s), so all tasks run again.", some(edited))
+    elif is_wanted and not recheck.why_scores_fell(_ledger(database, setup, settings), setup):
+        database.set_meta("finished", False)
+        return before
+    rollouts, usd = evaluations.totals(database)
+    with database.transaction():
+        evaluations.forget_rollouts(database)
+        recheck.note_evaluator(database, setup)
+        database.set_meta("finished", False)
+    return before[0] - rollouts, before[1] - usd
+
+
+def _rows(
+    ledger: Ledger, scores: Scores, by_item: Mapping[str, Sequence[Recorded]], *, details: bool
+) -> Iterator[dict[str, Any]]:
+    """The details are those of a task's worst repeat."""
+    for item in scores.items:
+        row: dict[str, Any] = {"task": item.id, "score": scores.means[item.id]}
+        if details:
+            worst = ledger.read(min(by_item[item.id], key=lambda one: (one.score is None, one.score)).slot)
+            row |= {"input": redact(item.input), "output": as_text(worst.output), "feedback": worst.feedback}
+        yield row
+
+
+def _write(rows: Iterator[dict[str, Any]], output: Path, details: bool) -> None:
+    with writing(output) as file:
+        if output.suffix.lower() in (".jsonl", ".ndjson"):
+            file.writelines(as_json_lines(rows))
+        elif output.suffix.lower() == ".json":
+            file.writelines(("," if number else "[") + line for number, line in enumerate(as_json_lines(rows)))
+            file.write("]\n")
+        else:
+            file.writelines(as_csv(rows, ["task", "score", *["input", "output", "feedback"] * details]))
+
+
+def _trials(
+    ledger: Ledger, items: Sequence[Item], by_item: Mapping[str, Sequence[Recorded]], candidate: str
+) -> Iterator[Trial]:
     for item in items:
-        for number, one in enumerate(rollouts[item.id], 1):
-            name = f"{candidate}/{item.id}/{number}"
-            yield Trial(name, item.id, one.score, item.input, one.feedback, one.trace, candidate, output=one.output)
+        for number, one in enumerate((ledger.read(found.slot) for found in by_item[item.id]), 1):
+            name, said = f"{candidate}/{item.id}/{number}", (one.feedback, one.trace)
+            yield Trial(name, item.id, one.score, item.input, *said, candidate, output=one.output, tags=tuple(one.tags))
 
 
-def _group(trials: Iterable[Trial], folder: Path, settings: Settings) -> None:
+def _group(trials: Iterator[Trial], folder: Path, settings: Settings) -> None:
     from curricle.patterns.ingest import Ingest
 
     with Database.write(folder, "ingest") as database:

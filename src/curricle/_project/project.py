@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from curricle._errors import InputError
 from curricle._project.config import Config, PatchTable, RolloutTable
+from curricle._project.evaluator import evaluator_parts
 from curricle._project.proposers import CommandPatch, FunctionPatch, Propose, Reflection, Watched, editable
 from curricle._project.splits import read_splits
-from curricle._records import Harness, Journal, Setup, digest
+from curricle._records import Harness, Journal, Setup, texts
 from curricle._runners.calls import Command, Function
 from curricle._runners.cluster import Shipped, dask_runner
 from curricle._runners.folders import is_clutter, read_harness, unwritable
@@ -26,7 +27,6 @@ from curricle._runners.rollouts import Blame, UserRollout
 from curricle.curriculum.records import Brief, Patch
 
 DEFAULT_CONCURRENCY = 4
-_LARGEST_SCRIPT = 2**20
 Call = TypeVar("Call", bound=Function | Command)
 
 
@@ -34,8 +34,6 @@ Call = TypeVar("Call", bound=Function | Command)
 class Project:
     setup: Setup
     propose: Propose
-    executable: frozenset[str]
-    """The seed's files that can be executed. A candidate is only text, so they are marked again in each copy."""
 
 
 @contextmanager
@@ -48,40 +46,35 @@ def open_project(
     """
     rollout = config.rollout
     seed = None if config.harness is None else read_harness_folder(folder / config.harness)
-    executable = frozenset(name for name in seed or () if os.access(Path(folder, config.harness or "", name), os.X_OK))
     with ExitStack() as stack:
         stack.callback(interrupt_all)
         if rollout.benchmark:
             setup = import_module(f"curricle.{rollout.benchmark}").setup(getattr(rollout, rollout.benchmark), folder)
-            if seed and setup.check and (problem := setup.check(seed)):
+            if seed and setup.check and (problem := setup.check(texts(seed))):
                 raise InputError(f"The harness in {config.harness} cannot be run: {problem}")
             setup = replace(setup, seed=seed or setup.seed)
         else:
             assert seed is not None and config.tasks is not None
             splits = read_splits(config.tasks, folder, run_dirs)
             blame = Blame(tuple(rollout.outages), tuple(rollout.failures))
-            run_one = UserRollout(_rollout_call(rollout, folder, stack), blame, lowest_score, executable)
+            run_one = UserRollout(_rollout_call(rollout, folder, stack), blame, lowest_score)
             setup = Setup(
                 seed, splits["train"], splits["validation"], splits["test"], PoolRunner(run_one, DEFAULT_CONCURRENCY)
             )
-        if patches and not editable(setup.seed, config.patch.files):
-            raise InputError(f"patch.files matches none of the harness's files: {', '.join(sorted(setup.seed)[:10])}.")
-        propose: Propose = Watched(_proposer(config.patch, folder, executable, stack)) if patches else _no_patch
-        setup = replace(_with_patch_check(setup, config.patch), runner=_runner(setup, rollout, folder, stack))
+        propose: Propose = _no_patch
+        if patches:
+            if not editable(files := sorted(texts(setup.seed)), config.patch.files):
+                raise InputError(f"patch.files matches none of the harness's files: {', '.join(files[:10])}.")
+            propose = Watched(_proposer(config.patch, folder, stack), config.patch.files)
+        setup = replace(_with_patch_check(setup), runner=_runner(setup, rollout, folder, stack))
+        known_apart = [folder / name for name in (config.harness, config.output, *config.task_files) if name]
+        evaluator = evaluator_parts(rollout, folder, [*known_apart, *run_dirs])
+        setup = replace(setup, evaluator=evaluator, test_repeats=config.test.repeats)
         try:
-            yield Project(setup, propose, executable)
+            yield Project(setup, propose)
         except BaseException:
             interrupt_all()  # First, or an executor would wait for them.
             raise
-
-
-def rollout_digest(table: RolloutTable, folder: Path) -> str:
-    """Changes with the function or command, and with the files that it names. What those import is not seen."""
-    source = (table.function or "").rpartition(":")[0]
-    paths = [folder / word for word in table.command or [source, f"{source}.py"]]
-    scripts = [path for path in paths if os.path.isfile(path) and path.stat().st_size < _LARGEST_SCRIPT]
-    described = table.model_dump(include={"function", "command", "gaia2", "terminal_bench"})
-    return digest([repr(described), [path.read_bytes().hex() for path in scripts]])
 
 
 def read_harness_folder(path: Path) -> Harness:
@@ -109,7 +102,7 @@ def _rollout_call(table: RolloutTable, folder: Path, stack: ExitStack) -> Functi
     return _ready(call, stack, check=table.dask in (None, "local"))
 
 
-def _proposer(table: PatchTable, folder: Path, executable: frozenset[str], stack: ExitStack) -> Propose:
+def _proposer(table: PatchTable, folder: Path, stack: ExitStack) -> Propose:
     if table.model:
         return Reflection(table.model, table.files, table.rules)
     if table.function:
@@ -120,19 +113,16 @@ def _proposer(table: PatchTable, folder: Path, executable: frozenset[str], stack
             "To write them yourself, use `curricle ask` and `curricle tell`."
         )
     command = Command(tuple(table.command), folder, table.timeout)
-    return CommandPatch(_ready(command, stack), table.files, table.rules, executable)
+    return CommandPatch(_ready(command, stack), table.files, table.rules)
 
 
 def _no_patch(brief: Brief, journal: Journal) -> Patch:
     return Patch(None)
 
 
-def _with_patch_check(setup: Setup, table: PatchTable) -> Setup:
+def _with_patch_check(setup: Setup) -> Setup:
     def check(harness: Harness) -> str | None:
-        changed = {name for name in {*harness, *setup.seed} if harness.get(name) != setup.seed.get(name)}
-        if forbidden := changed.difference(editable(changed, table.files)):
-            return f"it changes {min(forbidden)}, which patch.files does not match"
-        return unwritable(harness) or (setup.check(harness) if setup.check else None)
+        return unwritable(harness) or (setup.check(texts(harness)) if setup.check else None)
 
     return replace(setup, check=check)
 

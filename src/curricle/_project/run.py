@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 import tempfile
@@ -12,17 +11,16 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from curricle._errors import InputError
+from curricle._errors import InputError, StoreError
 from curricle._project.config import (
     Config,
-    RolloutTable,
     check_models,
     check_prices,
     declare_keys,
     read_config,
     read_settings,
 )
-from curricle._project.project import Project, open_project, read_harness_folder, rollout_digest
+from curricle._project.project import Project, open_project, read_harness_folder
 from curricle._records import Event, Harness, Item, Rollout, Setup, Split, digest
 from curricle._runners.folders import list_files, write_harness
 from curricle._spending.answers import Crashed
@@ -82,7 +80,7 @@ class OpenRun:
 
     def finish(self, result: Result) -> Finished:
         """Write the winner, once the search is closed."""
-        output, setup = _write_winner(result.best, self.output, self.run_dir, self.project.executable), self.setup
+        output, setup = _write_winner(result.best, self.output, self.run_dir), self.setup
         return Finished(
             result, result.best == setup.seed, output, self.run_dir, self.settings.score_range, not setup.overlapping
         )
@@ -107,7 +105,6 @@ def run_project(
             max_usd=run.limits.usd,
             run_dir=run.run_dir,
             on_event=run.on_event,
-            test_repeats=run.config.test.repeats,
             by_hand=edited,
         )
         return run.finish(result)
@@ -138,11 +135,10 @@ def open_run(
     output = _output_folder(config, folder, run_dir)
     with open_project(config, folder, settings.score_range[0], [run_dir], patches=patches) as project:
         recorded = has_begun(run_dir)
-        _note_rollout(config.rollout, folder, run_dir, resuming=recorded)
 
         def tell(event: Event) -> None:
             if event.kind in ("started", "resumed"):  # By now the search has accepted the tasks and the budget.
-                candidates, tests = event.data["expected_patches"], 2 * config.test.repeats * len(project.setup.test)
+                candidates, tests = event.data["expected_patches"], 2 * config.test.repeats * event.data["test"]
                 on_start(Start(project.setup, rollouts, usd, candidates, tests, event.rollouts))
             on_event(event)
 
@@ -176,21 +172,10 @@ def stopping_if_broken(setup: Setup, run_dir: Path, wanted: bool) -> Iterator[Se
 
 def has_begun(run_dir: Path) -> bool:
     """Whether any rollout has a score."""
-    with Database.write(run_dir, "search") as database:
+    # A damaged run is reported by whatever opens it next.
+    with suppress(StoreError), Database.read(run_dir) as database:
         return has_scores(database)
-
-
-def _note_rollout(table: RolloutTable, folder: Path, run_dir: Path, *, resuming: bool) -> None:
-    """An edit may only mend an outage, so it is allowed. But old scores must not pass for the new code's."""
-    now = rollout_digest(table, folder)
-    with Database.write(run_dir, "search") as database:
-        if not resuming:
-            database.set_meta("rollout", now)
-        elif database.meta("rollout") not in (None, now):
-            logging.getLogger(__name__).warning(
-                "The rollout has been edited since this run began, and its recorded scores are still used. "
-                "If it now scores differently, set another run_dir."
-            )
+    return False
 
 
 class _Canary:
@@ -235,12 +220,12 @@ def _output_folder(config: Config, folder: Path, run_dir: Path) -> Path:
     return output
 
 
-def _write_winner(best: Harness, wanted: Path, run_dir: Path, executable: frozenset[str]) -> Path:
+def _write_winner(best: Harness, wanted: Path, run_dir: Path) -> Path:
     """Replaces only a folder that this run wrote and nobody has changed since; otherwise takes the next free name."""
     staging = wanted.with_name(f".{wanted.name}.partial")
     with Database.write(run_dir, "search") as database:
         shutil.rmtree(staging, ignore_errors=True)
-        write_harness(best, staging, executable)
+        write_harness(best, staging)
         contents = _contents(staging)
         ours = sorted({*(database.meta(_WRITTEN) or []), contents})
         database.set_meta(_WRITTEN, ours)

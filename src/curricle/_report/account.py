@@ -79,7 +79,7 @@ class Account:
         self.candidates = summaries.candidates(database)
         self.test_is_held_out = summaries.is_test_held_out(database)
         self.last_written = summaries.last_written(database)
-        self._began_testing = summaries.has_test_rollouts(database)
+        self._tested = summaries.tested(database)
         self._has_writer = database.has_writer()
 
     def of_kind(self, *kinds: str) -> list[Event]:
@@ -103,7 +103,7 @@ class Account:
             return "ingested"
         if self.events and self.events[-1].kind == "paused":
             return "paused"
-        return "finished" if self.ending and not (self._began_testing and self.awaits_test) else "interrupted"
+        return "finished" if self.ending and not (self._tested and self.awaits_test) else "interrupted"
 
     @property
     def state_reason(self) -> str:
@@ -165,7 +165,8 @@ class Account:
     @property
     def test(self) -> Test | None:
         """The test of today's best. A run that was taken further may have tested only an earlier winner."""
-        return next((test for test in reversed(self.tests) if test.candidate == self.best), None)
+        standing = (test for test in reversed(self.tests) if test.candidate in self._tested)
+        return next((test for test in standing if test.candidate == self.best), None)
 
     @property
     def awaits_test(self) -> bool:

@@ -21,7 +21,7 @@ _PURPOSES = {
     "validation": ("Validation", "scoring candidates against each other"),
     "run-off": ("Run-off", "settling which candidate wins"),
     "confirmation": ("Confirmation", "is the leader really better than the seed?"),
-    PROBE: ("Outage checks", "is one item down, or all of them?"),
+    PROBE: ("Repeats", "do rollouts still work, and score as they did?"),
 }
 _CALLS = {
     "patch": ("Writing patches", "at the optimizer's own price"),
@@ -67,7 +67,9 @@ def read_spending(database: Database) -> Spending:
     rollouts, usd = cost_of_tests(database)
     tested = rollouts, summaries.outages_in_tests(database), usd
     calls = [_expense(kind, _CALLS, (0, 0, usd)) for kind, usd in summaries.call_costs(database)]
-    return Spending(search, Expense("test", "Test", "the seed and the winner, beside the budget", *tested), calls)
+    return Spending(
+        search, Expense("test", "Test", "the seed and the winner, beside the budget of rollouts", *tested), calls
+    )
 
 
 def _expense(purpose: str, names: dict[str, tuple[str, str]], figures: tuple[int, int, float]) -> Expense:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from curricle._errors import CurricleError, InputError
-from curricle._items import as_text, plain_value
+from curricle._items import as_tags, as_text, plain_value
 from curricle._outages import Fault, classify, labelled
 from curricle._records import Rollout
 from curricle._spending.terms import Terms
@@ -50,7 +50,8 @@ def checked(rollout: Rollout, item: str, settings: Terms, *, needs_price: bool, 
     if isinstance(rollout, Unfinished) and rollout.usd is None:
         rollout = replace(rollout, usd=usual_price)
     output, trace = plain_value(rollout.output), plain_value(rollout.trace)
-    rollout = replace(rollout, feedback=as_text(rollout.feedback), output=output, trace=trace)
+    tags = as_tags(rollout.tags, f"The rollout of {item!r}")
+    rollout = replace(rollout, feedback=as_text(rollout.feedback), output=output, trace=trace, tags=tags)
     if rollout.score is None:
         return replace(rollout, usd=_number(rollout.usd or 0.0, "price", item))
     low, high = settings.score_range

@@ -5,17 +5,22 @@ from __future__ import annotations
 import math
 import sys
 from bisect import insort
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from curricle._checks import check_number
 from curricle._errors import OverBudget
 from curricle._spending.terms import Terms
 from curricle.store.journal import StoredJournal
+from curricle.store.rollouts import Charge
 
 # Room left for a price above the highest so far, once prices are seen to vary.
 _SURPRISE = 1.5
 _RARE = 0.05  # The share of calls, the dearest, that planning does not reckon with.
 _CUSHION = 0.05  # The most of a dollar ceiling that is kept back for a rare dear rollout.
+_TEST_SHARE = 0.5  # The most of a dollar ceiling that is kept back for the test.
+_TEST_MARGIN = 1.25  # Where prices vary, the test's may be this much above the mean so far.
 
 
 @dataclass(frozen=True)
@@ -79,16 +84,22 @@ class Price:
 
 
 class Budget:
-    """Decisions use `spent`, the rollouts that the search has come to. New calls must also fit beside all recorded."""
+    """Decisions use `spent`, the rollouts that the search has come to. New calls must also fit beside all recorded.
 
-    def __init__(self, journal: StoredJournal, limits: Limits, recorded: int, settings: Terms) -> None:
+    Tests count against the dollar ceiling, but not against the budget of rollouts.
+    """
+
+    def __init__(self, journal: StoredJournal, limits: Limits, settings: Terms) -> None:
         self.limits = limits
         self.spent = 0
         self.rollout_price = Price(settings.usd_per_rollout)
         self.patch_price = Price(settings.usd_per_patch)
-        self._recorded = recorded
+        self.test_rollouts = 0
+        """The size of the test to come, whose price is kept back."""
+        self._recorded, self._tests_usd, self._is_testing = 0, 0.0, False
         self._journal = journal
         journal.on_patch_price = self.patch_price.paid
+        journal.kept_back = self._kept_for_test
 
     @property
     def usd(self) -> float:
@@ -99,6 +110,26 @@ class Budget:
         """Rollouts that the limits still allow, at the typical price. Infinite if nothing bounds them."""
         return self.left_after(0.0)
 
+    @property
+    def affordable(self) -> float:
+        """New rollouts that the dollar ceiling allows, at the mean price."""
+        return self._journal.room / self.rollout_price.mean if self.rollout_price.mean else math.inf
+
+    @contextmanager
+    def testing(self) -> Iterator[None]:
+        """The dollars that were kept back may be spent, and rollouts are not counted."""
+        self._is_testing = True
+        try:
+            yield
+        finally:
+            self._is_testing = False
+
+    def _kept_for_test(self) -> float:
+        if self.limits.usd is None or self._is_testing:
+            return 0.0
+        price = min(self.rollout_price.at_most, _TEST_MARGIN * self.rollout_price.mean)
+        return min(self.test_rollouts * price, _TEST_SHARE * (self.limits.usd - min(self._tests_usd, self.limits.usd)))
+
     def room(self, reserved: float) -> int:
         """What is left beside `reserved`, as a count that can cut a list."""
         return int(min(max(self.left - reserved, 0), sys.maxsize))
@@ -108,7 +139,8 @@ class Budget:
         if self.limits.usd is None:
             return max(by_count, 0)
         price = self.rollout_price.typical
-        room = self.limits.usd - self.usd - usd - (self._reserve(1, self.limits.usd) - price) + 1e-9
+        usd += self.usd + self._tests_usd + self._kept_for_test()
+        room = self.limits.usd - usd - (self._reserve(1, self.limits.usd) - price) + 1e-9
         return max(min(by_count, room // price if price else math.copysign(math.inf, room)), 0)
 
     def describe_end(self) -> str:
@@ -118,12 +150,12 @@ class Budget:
         return f"The budget of {self.limits.rollouts} rollouts leaves no room for another candidate."
 
     def require(self, rollouts: int) -> None:
-        if rollouts > self.left:
+        if rollouts > self.left and not self._is_testing:
             raise OverBudget(self.describe_end())
 
     def fits(self, rollouts: int) -> bool:
         """Whether this many new rollouts may be in flight."""
-        if rollouts > self.left or self._recorded + rollouts > (self.limits.rollouts or math.inf):
+        if rollouts > self._most_new:
             return False
         if self.limits.usd is None:
             return True
@@ -138,13 +170,17 @@ class Budget:
         """
         if not self.fits(1):
             raise OverBudget(self.describe_end())
-        rollouts = int(min(rollouts, self.left, (self.limits.rollouts or math.inf) - self._recorded))
+        rollouts = int(min(rollouts, self._most_new))
         price = self.rollout_price
         if self.limits.usd is None or stoppable:
             return rollouts
         if price.stated is None:  # A few prices say little about the dearest.
             rollouts = min(rollouts, price.count)
         return max(int(min(rollouts, self._journal.room / price.at_most if price.at_most else math.inf)), 1)
+
+    @property
+    def _most_new(self) -> float:
+        return math.inf if self._is_testing else min(self.left, (self.limits.rollouts or math.inf) - self._recorded)
 
     def _reserve(self, rollouts: int, ceiling: float) -> float:
         """Dollars to have in hand before starting these. All of a rare dear price would strand too much."""
@@ -155,14 +191,17 @@ class Budget:
         self.spent += calls
         self._recorded += calls
 
-    def hold(self, usd: float) -> None:
-        """A new rollout has reached the store."""
-        self._recorded += 1
-        self._journal.charge(usd, new=True)
+    def hold(self, charge: Charge) -> None:
+        """A rollout is in the store."""
+        if charge.split == "test":
+            self._tests_usd += charge.usd
+        else:
+            self._recorded += 1
 
-    def count(self, usd: float, *, priced: bool) -> None:
-        """The search has used a rollout, new or read back. An outage says nothing about prices."""
-        self.spent += 1
-        self._journal.charge(usd, new=False)
+    def count(self, charge: Charge, *, priced: bool) -> None:
+        """A rollout has been used, new or read back. An outage says nothing about prices."""
+        if charge.split != "test":
+            self.spent += 1
+            self._journal.charge(charge.usd, new=False)
         if priced:
-            self.rollout_price.paid(usd)
+            self.rollout_price.paid(charge.usd)

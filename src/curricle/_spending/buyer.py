@@ -18,6 +18,7 @@ from curricle._spending.answers import Unfinished, checked
 from curricle._spending.batches import Batch
 from curricle._spending.tally import Tally, probe_slot
 from curricle._spending.terms import Terms
+from curricle.store.database import storable
 from curricle.store.rollouts import PROBE, Recorded, Request
 
 _CALM_PER_ITEM = 4  # After a batch is lost to an outage, batches grow by one item for this many rollouts that work.
@@ -44,7 +45,10 @@ class Buyer:
 
     def know(self, split: Split, items: Sequence[Item]) -> None:
         """A probe needs the item itself, and the record has only its id."""
-        self._items.update(((split, item.id), item) for item in items)
+        self._items.update(((split, storable(item.id)), item) for item in items)
+
+    def job(self, request: Request) -> Job:
+        return Job(request, self._items[request.split, request.item])
 
     def checked(self, request: Request, rollout: Rollout) -> Rollout:
         needs_price, usual = self._budget.limits.usd is not None, self._budget.rollout_price.mean
@@ -58,8 +62,7 @@ class Buyer:
         stalled = others_work = False
         while pending:
             attempt = pending[: 1 if stalled else self._batch_size(pending)]
-            if attempt[0].request.split != "test":
-                attempt = attempt[: self._budget.room_for_new(len(attempt), stoppable=self._stoppable)]
+            attempt = attempt[: self._budget.room_for_new(len(attempt), stoppable=self._stoppable)]
             done |= (answers := self._attempt(attempt))
             unscored = [job for job in attempt if (answer := answers.get(job.request.slot)) and answer.score is None]
             for request, _ in unscored:
@@ -101,7 +104,7 @@ class Buyer:
 
     def _pause_unless_others_work(self, stuck: Request, cause: str) -> bool:
         witness = self._last_good(stuck)
-        if witness is not None and stuck.split != "test":
+        if witness is not None:
             self._budget.room_for_new(1)
         if witness is None or not self._works(witness, stuck):
             raise Paused(
@@ -121,7 +124,7 @@ class Buyer:
         def may_start(started: int) -> bool:
             if outages >= _IN_A_ROW or len(doubted) >= (1 if any(map(_is_refusal, doubted.values())) else patience):
                 return False
-            return first.split == "test" or self._budget.fits(started - len(answers) + 1)
+            return self._budget.fits(started - len(answers) + 1)
 
         for finished in self._stream(jobs, may_start):
             worked = max((at for at, rollout in finished.items() if _worked(rollout)), default=-1)
@@ -154,8 +157,7 @@ class Buyer:
         if self._probed and sum(rollout.score is not None for _, rollout in held) < _IN_A_ROW:
             return self._record(held)
         witness = self._last_good(occasion) or (spare if spare.request != occasion else None)
-        affordable = occasion.split == "test" or self._budget.fits(len(held) + 1)
-        if witness is not None and affordable and self._works(witness, occasion):
+        if witness is not None and self._budget.fits(len(held) + 1) and self._works(witness, occasion):
             return self._record(held)
         if refused := next((rollout for _, rollout in held if _is_refusal(rollout)), None):
             # What cost nothing is left out, so that the run goes on as if it had never been refused.
@@ -168,8 +170,7 @@ class Buyer:
         good = self._tally.last_good.get(occasion.split == "test") or self._tally.last_good.get(False)
         if good is None or good.candidate not in self._harnesses or (good.split, good.item) not in self._items:
             return None
-        request = Request(good.candidate, good.split, good.item, good.slot, PROBE, good.step)
-        return Job(request, self._items[good.split, good.item])
+        return self.job(Request(good.candidate, good.split, good.item, good.slot, PROBE, good.step))
 
     def _works(self, witness: Job, occasion: Request) -> bool:
         """A probe. It is charged like the request that raised the doubt."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from dataclasses import astuple
+from itertools import count, groupby
 from typing import Any
 
 from curricle._errors import InputError, StoreError
@@ -15,7 +16,7 @@ from curricle._spending.terms import Terms
 from curricle.store.candidates import CandidateTable
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
-from curricle.store.rollouts import Recorded, Request, RolloutTable, Scored, cost_of_tests
+from curricle.store.rollouts import PROBE, Recorded, Request, RolloutTable, Scored, cost_of_tests
 
 _CALLS = "metric calls"
 
@@ -35,9 +36,11 @@ class Ledger:
         self.harnesses: dict[str, Harness] = {}
         self.on_progress: Callable[[Request], None] = lambda request: None
         self.step = 0
-        self._database = database
+        self.database = database
         self._tally = Tally(self.table, self.journal, limits, settings)
-        self.budget = self._tally.budget
+        self.budget, self.given_up = self._tally.budget, self._tally.given_up
+        self.width: int = chunk_size or getattr(runner, "slots", 1)
+        """How many rollouts the runner takes at once."""
         self._buyer = Buyer(runner, self.harnesses, self._tally, settings, chunk_size)
         self._asked: set[str] = set()
         self._settled: dict[str, Any] = {"rollouts": 0, "journal": 0}
@@ -49,19 +52,20 @@ class Ledger:
 
     @property
     def test_rollouts(self) -> int:
-        return cost_of_tests(self._database)[0]
+        return cost_of_tests(self.database)[0]
 
     @property
     def test_usd(self) -> float:
-        return cost_of_tests(self._database)[1]
+        return cost_of_tests(self.database)[1]
 
     def resume(self, setup: Setup) -> None:
         """Count everything up to the last `settle`. What was paid for since then waits to be asked for again."""
-        self._settled = self._database.meta("settled") or self._settled
+        self._settled = self.database.meta("settled") or self._settled
         self._tally.use_all(self._settled["rollouts"], but=set(self._settled.get("but", ())))
         self.journal.use_all(self._settled["journal"])
         self.budget.add_calls(sum(self.journal.values(_CALLS)))
-        self.candidates = CandidateTable(self._database, setup.seed)
+        self.budget.test_rollouts = 2 * setup.test_repeats * len(setup.test)
+        self.candidates = CandidateTable(self.database, setup.seed)
         self.harnesses.update((name, self.candidates.harness(name)) for name in self.table.candidates())
         self._buyer.know("train", setup.train)
         self._buyer.know("validation", setup.validation)
@@ -77,12 +81,16 @@ class Ledger:
         self.journal.use_all()
         self._asked.clear()
         self._settled = self.table.latest()
-        self._database.set_meta("settled", self._settled)
+        self.database.set_meta("settled", self._settled)
 
     def read(self, slot: str) -> Recorded:
         if (rollout := self.table.read(slot)) is None:
-            raise StoreError(f"{self._database.path} lacks a rollout that it refers to. Restore it from a copy.")
+            raise StoreError(f"{self.database.path} lacks a rollout that it refers to. Restore it from a copy.")
         return rollout
+
+    def has(self, candidate: str, item: Item, split: Split, repeat: int) -> bool:
+        """Whether this rollout is waiting to be read back."""
+        return self._tally.is_recorded(_slot(candidate, item, split, repeat))
 
     def charge(self, key: str, calls: int, *, beside: int) -> bool:
         """Count other calls as rollouts, once for each key. False if `beside` rollouts would no longer fit."""
@@ -94,7 +102,7 @@ class Ledger:
 
     def register(self, candidate: str, harness: Harness, parent: str | None = None) -> None:
         if candidate == SEED:
-            self.candidates = CandidateTable(self._database, harness)
+            self.candidates = CandidateTable(self.database, harness)
         self.harnesses[candidate] = dict(harness)
         self.candidates.add(candidate, parent, self.step, harness)
 
@@ -103,13 +111,26 @@ class Ledger:
 
         If a ceiling cuts the batch short, OverBudget is raised, and what was paid for stays recorded.
         """
-        if split != "test":
-            self.budget.require(len(items))
+        self.budget.require(len(items))
         self._buyer.know(split, items)
         jobs = []
         for item in items:
             jobs.append(Job(self._next_request(candidate, item, split, purpose), item))
             self._asked.add(jobs[-1].request.slot)
+        return self._answer(jobs)
+
+    def repeat(self, rollouts: Sequence[Scored], occasion: str) -> list[float | None]:
+        """New scores for old rollouts, as probes. Those of one occasion are paid for once."""
+        requests = [
+            Request(old.candidate, old.split, old.item, probe_slot(digest([old.slot, occasion])), PROBE, self.step)
+            for old in rollouts
+        ]
+        scores = {}
+        for _, group in groupby(sorted(requests, key=astuple), key=lambda request: (request.candidate, request.split)):
+            scores |= {new.slot: new.score for new in self._answer([self._buyer.job(request) for request in group])}
+        return [scores[request.slot] for request in requests]
+
+    def _answer(self, jobs: Sequence[Job]) -> list[Recorded]:
         probes = [probe for request, _ in jobs if (probe := self._tally.use(probe_slot(request.slot)))]
         done = {request.slot: answer for request, _ in jobs if (answer := self._read_back(request)) is not None}
         if pending := [job for job in jobs if job.request.slot not in done]:
@@ -133,7 +154,7 @@ class Ledger:
         self._tally.record(given)
 
     def _next_request(self, candidate: str, item: Item, split: Split, purpose: str) -> Request:
-        slots = (digest([candidate, split, item.id, repeat], 20) for repeat in count())
+        slots = (_slot(candidate, item, split, repeat) for repeat in count())
         slot = next(slot for slot in slots if slot not in self._tally.used and slot not in self._asked)
         return Request(candidate, split, item.id, slot, purpose, self.step)
 
@@ -141,5 +162,9 @@ class Ledger:
         """None unless the request has its final answer."""
         if not self._tally.use(request.slot) and request.split != "test":
             return None
-        last = self.table.read(request.slot)
+        last = self.table.answer(request)
         return last if last and (last.score is not None or request.slot in self._tally.given_up) else None
+
+
+def _slot(candidate: str, item: Item, split: Split, repeat: int) -> str:
+    return digest([candidate, split, item.id, repeat], 20)

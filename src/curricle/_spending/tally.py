@@ -30,11 +30,9 @@ class Tally:
         """By whether it was a test."""
         self._table, self._journal = table, journal
         self._unused: defaultdict[str, list[Charge]] = defaultdict(list)
-        recorded = 0
+        self.budget = Budget(journal, limits, settings)
         for charge in table.charges():
-            self._unused[charge.slot].append(charge)
-            recorded += charge.split != "test"
-        self.budget = Budget(journal, limits, recorded, settings)
+            self._hold(charge)
 
     def is_recorded(self, slot: str) -> bool:
         """Whether an answer to this request is waiting to be used."""
@@ -44,9 +42,8 @@ class Tally:
         """They are held against the ceilings at once, and count as spent when they are used."""
         added = self._table.add(answers)
         for _, charge in added:
-            self._unused[charge.slot].append(charge)
-            if charge.split != "test":
-                self.budget.hold(charge.usd)
+            self._hold(charge)
+            self._journal.charge(charge.usd, new=True)
         return [rollout for rollout, _ in added]
 
     def use(self, slot: str) -> Charge | None:
@@ -67,12 +64,16 @@ class Tally:
         self.given_up.add(request.slot)
         self.unavailable[request.split, request.item] = request.step
 
+    def _hold(self, charge: Charge) -> None:
+        self._unused[charge.slot].append(charge)
+        self.budget.hold(charge)
+
     def _count(self, charge: Charge) -> None:
         is_test, item = charge.split == "test", (charge.split, charge.item)
         good = charge.score is not None and not charge.crashed
         if not is_test:
             self.used.add(charge.slot)
-            self.budget.count(charge.usd, priced=good)
+        self.budget.count(charge, priced=good)
         if charge.slot.endswith(PROBE):
             return
         if good:

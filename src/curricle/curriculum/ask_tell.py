@@ -124,7 +124,7 @@ class Curriculum:
                         answer(self._search, brief, Patch(None))
                 if not self._search.has_stopped:
                     self._search.stop("The result was asked for.", final=False)
-                self._result = self._search.result(test_repeats=1)
+                self._result = self._search.result()
             self.close()
         return self._result
 

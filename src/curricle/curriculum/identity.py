@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
+from pathlib import Path
 
 from curricle._errors import InputError
 from curricle._items import fingerprint, some, splits
-from curricle._records import Setup, digest
+from curricle._records import Setup, digest, texts
 from curricle._spending.budget import Limits
+from curricle.curriculum.recheck import note_evaluator
 from curricle.curriculum.settings import Settings
 from curricle.store import inputs
 from curricle.store.database import Database, storable, to_json
+from curricle.store.splits import leave_out_seen, recorded_splits
 
 _ADVICE = "Undo the change to carry on, or use another run folder."
-_ITEMS = "items"  # In meta, a digest of the stored items. `claim` clears it when it is given others.
+_ITEMS = "items"  # In meta, a digest of the stored items.
 
 
 @dataclass(frozen=True)
@@ -29,41 +32,67 @@ class ItemChanges:
         return {change: {split: len(ids) for split, ids in found.items()} for change, found in vars(self).items()}
 
 
-def claim(database: Database, setup: Setup, settings: Settings) -> Settings:
-    """Record a new run's identity, or refuse a changed one. Returns the settings with the run's round size."""
-    kept = database.meta("settings")
-    if settings.round_size is None:
-        settings = replace(settings, round_size=kept["round_size"] if kept else getattr(setup.runner, "slots", 1))
-    seed = {storable(name): digest(text) for name, text in setup.seed.items()}
-    if kept is None or not inputs.has_scores(database):
-        # With nothing scored yet, a mistake in the first attempt can be corrected in place.
+def open_run(run_dir: str | Path | None, setup: Setup, settings: Settings) -> tuple[Database, Setup, Settings]:
+    """Record a new run's identity, or refuse a changed one before anything is written.
+
+    The setup comes back with only those test tasks that are held out, and the settings with the run's round size.
+    """
+    database = Database.write(run_dir, "search", lambda run: _check(run, setup, settings))
+    try:
+        settings = _with_round_size(database, setup, settings)
         with database.transaction():
-            inputs.start_again(database, keep_items=False)
-            database.set_meta(_ITEMS, None)
-            database.set_meta("seed", seed)
-            database.set_meta("settings", settings.deciding())
-        return settings
-    _check_seed(database.meta("seed"), seed)
+            if not _has_begun(database):  # A mistake in the first attempt can be corrected in place.
+                inputs.start_again(database, keep_items=False)
+                database.set_meta(_ITEMS, None)
+                database.set_meta("seed", _seed(setup))
+                database.set_meta("settings", settings.deciding())
+                note_evaluator(database, setup)
+            elif tuple(was := database.meta("settings")["score_range"]) != settings.score_range:
+                inputs.rescale(database, was, settings.score_range)
+                database.set_meta("settings", settings.deciding())
+        return database, _held_out(database, setup), settings
+    except BaseException:
+        database.close()
+        raise
+
+
+def _has_begun(database: Database) -> bool:
+    return database.meta("settings") is not None and inputs.has_scores(database)
+
+
+def _with_round_size(database: Database, setup: Setup, settings: Settings) -> Settings:
+    kept = database.meta("settings") or {"round_size": getattr(setup.runner, "slots", 1)}
+    return replace(settings, round_size=settings.round_size or kept["round_size"])
+
+
+def _seed(setup: Setup) -> dict[str, str]:
+    return {storable(name): digest(text) for name, text in texts(setup.seed).items()}
+
+
+def _held_out(database: Database, setup: Setup) -> Setup:
+    if setup.overlapping or not setup.test:
+        return setup
+    return replace(setup, test=leave_out_seen("test", splits(setup), recorded_splits(database)))
+
+
+def _check(database: Database, setup: Setup, settings: Settings) -> None:
+    if not _has_begun(database):
+        return
+    _check_seed(database.meta("seed"), _seed(setup))
     if database.meta(_ITEMS) != digest(rows := _rows(setup)):
         _check_items(database, rows, setup.overlapping)
-        database.set_meta(_ITEMS, None)
-    now = json.loads(to_json(settings.deciding()))
+    kept, now = database.meta("settings"), json.loads(to_json(_with_round_size(database, setup, settings).deciding()))
     # A setting that a later release adds is absent from older runs. Another embedder changes no past grouping.
     changed = {name: was for name, was in kept.items() if now.get(name, was) != was and name != "embedder"}
-    if changed.keys() - {"pass_mark"} == {"score_range"} and not inputs.has_patches(database):
-        # A range is often declared only once a score has been refused, by when a few that fitted are on record.
-        with database.transaction():
-            inputs.rescale(database, kept["score_range"], settings.score_range)
-            database.set_meta("settings", settings.deciding())
-    elif changed:
+    # A range is often declared only once a score has been refused, by when a few that fitted are on record.
+    if changed and (changed.keys() - {"pass_mark"} != {"score_range"} or inputs.has_patches(database)):
         said = "; ".join(f"{name} was {was!r}" for name, was in changed.items())
         raise InputError(f"The settings have changed since this run began: {said}. {_ADVICE}")
-    return settings
 
 
 def item_changes(database: Database, setup: Setup) -> ItemChanges:
     changes = ItemChanges({}, {})
-    if database.meta(_ITEMS):
+    if database.meta(_ITEMS) == digest(_rows(setup)):
         return changes
     before = dict.fromkeys((one.split, one.id) for one in inputs.items(database) if not one.removed)
     now = {(split, storable(item.id)): item.id for split, items in splits(setup).items() for item in items}
@@ -77,8 +106,7 @@ def item_changes(database: Database, setup: Setup) -> ItemChanges:
 
 def note_inputs(database: Database, setup: Setup, limits: Limits) -> None:
     with database.transaction():
-        if not database.meta(_ITEMS):
-            rows = _rows(setup)
+        if database.meta(_ITEMS) != digest(rows := _rows(setup)):
             inputs.set_items(
                 database,
                 [

@@ -23,7 +23,6 @@ def optimize(
     max_usd: float | None = None,
     run_dir: str | Path | None = None,
     on_event: Callable[[Event], None] | None = None,
-    test_repeats: int = 1,
     by_hand: Harness | None = None,
 ) -> Result:
     with Search(setup, settings or Settings(), Limits(max_rollouts, max_usd), run_dir, on_event) as search:
@@ -32,7 +31,7 @@ def optimize(
             briefs = search.step()
             if briefs and (patches := ask_for_patches(search, briefs, propose)):
                 search.conclude(briefs, patches)
-        return search.result(test_repeats)
+        return search.result()
 
 
 def next_brief(search: Search) -> Brief | None:

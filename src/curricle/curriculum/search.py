@@ -38,7 +38,6 @@ from curricle.curriculum.selection import ByPosterior, ByPreset, Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
 from curricle.patterns.book import PatternBook
-from curricle.store.database import Database
 from curricle.store.events import add_aside
 from curricle.store.exclusions import excluded
 
@@ -69,9 +68,8 @@ class Search:
         self._setup, self._limits, self._open_ended = setup, limits, open_ended
         self._on_event, self._chunk_size = on_event or (lambda event: None), chunk_size
         self._may_end_early, self._has_begun = may_end_early, False
-        self.database = Database.write(run_dir, "search")
+        self.database, self._setup, self.settings = identity.open_run(run_dir, setup, settings)
         try:
-            self.settings = identity.claim(self.database, setup, settings)
             self.reload()
         except BaseException:
             self.database.close()
@@ -281,13 +279,12 @@ class Search:
         return self._results.kept()
 
     def result(self, test_repeats: int = 0) -> Result:
-        """With `test_repeats`, the winner and the seed are run on the test tasks, as far as that has not been done."""
+        """The winner and the seed are run on the test tasks, as far as that has not been done."""
         result = self._results.result(best := self.winner)
-        if not (test_repeats and self._setup.test):
-            return result
         with self._pausing():
-            test = held_out(self._ledger, best, self._setup.test, test_repeats)
-        self._tell_aside("test", candidate=best, **asdict(test))
+            test = held_out(self._ledger, best, self._setup)
+        if test:
+            self._tell_aside("test", candidate=best, **asdict(test))
         return replace(result, test=test)
 
     @contextmanager

@@ -7,8 +7,8 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from curricle._errors import StoreError
 from curricle._secrets import guarded_json, redact
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "run.sqlite"
 _APPLICATION_ID = 0x43555252  # "CURR"
 _BUSY_SECONDS = 30
@@ -61,16 +61,22 @@ class Database:
         self._connection.row_factory = sqlite3.Row
 
     @classmethod
-    def write(cls, folder: str | Path | None, kind: RunKind) -> Self:
-        """Open or start a run as its only writer. With no folder, the run lives in memory."""
+    def write(cls, folder: str | Path | None, kind: RunKind, check: Callable[[Database], None] | None = None) -> Self:
+        """Open or start a run as its only writer. With no folder, the run lives in memory.
+
+        `check` is shown an existing run before anything is written, so that a refusal leaves the file as it was.
+        """
         database = cls(None) if folder is None else cls(Path(folder, FILE_NAME), _take_lock(Path(folder)))
         with database._closed_on_error():
-            if database._check_format():
+            if found := database._check_format():
                 if kind == "search":
                     database._check_integrity()
                 if database.kind != kind:
                     holds = "ingested results" if database.kind == "ingest" else "an optimization run"
                     raise StoreError(f"{folder} holds {holds}. Choose another run folder.")
+                if check:
+                    with nullcontext(database) if found == FORMAT_VERSION else database._upgraded_copy() as run:
+                        check(run)
             database.query("PRAGMA journal_mode = WAL")
             try:
                 database._migrate(kind)
@@ -93,7 +99,10 @@ class Database:
         with database._closed_on_error():
             if database._check_format() == 0:
                 raise StoreError(f"The run in {folder} has recorded nothing yet. Start it, or wait for it.")
-            return database if database._check_format() == FORMAT_VERSION else database._upgraded_copy()
+            if database._check_format() == FORMAT_VERSION:
+                return database
+            with database:
+                return database._upgraded_copy()
 
     @property
     def kind(self) -> RunKind:
@@ -237,7 +246,6 @@ class Database:
         copy = type(self)(None)
         with self._explained():
             self._connection.backup(copy._connection)
-        self._connection.close()
         copy._migrate(copy.kind)
         copy.path, copy._is_copy = self.path, True
         return copy

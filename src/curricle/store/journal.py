@@ -29,13 +29,14 @@ class StoredJournal:
         self.max_usd = max_usd
         self.usd = 0.0
         self.on_patch_price: Callable[[float], None] = lambda usd: None
+        self.kept_back: Callable[[], float] = lambda: 0.0
         self._database = database
         self._reserved = 0.0
         self._mutex = threading.Lock()
         rows = database.query(f"SELECT kind, key, {_PRICES} FROM journal WHERE usd > 0 OR kind = 'patch'")
         self._unused = {(row[0], row[1]): _Charge(*row[2:]) for row in rows}
         self.recorded_usd: float = database.query(
-            "SELECT (SELECT total(usd) FROM journal) + (SELECT total(usd) FROM rollouts WHERE split != 'test')"
+            "SELECT (SELECT total(usd) FROM journal) + (SELECT total(usd) FROM rollouts)"
         )[0][0]
 
     def has(self, kind: str, key: str) -> bool:
@@ -81,8 +82,9 @@ class StoredJournal:
 
     @property
     def room(self) -> float:
-        """Dollars under the ceiling, beside everything recorded and the calls in flight."""
-        return math.inf if self.max_usd is None else self.max_usd + 1e-9 - self.recorded_usd - self._reserved
+        """Dollars under the ceiling, beside everything recorded, the calls in flight and what is kept back."""
+        taken = self.recorded_usd + self._reserved + self.kept_back()
+        return math.inf if self.max_usd is None else self.max_usd + 1e-9 - taken
 
     def _use(self, name: tuple[str, str]) -> None:
         with self._mutex:

@@ -14,7 +14,8 @@ from curricle.store.database import Database, storable, to_json
 
 _NATIVES_HELD = 2000
 PROBE = "probe"
-"""The purpose of a rollout that repeats a good one, only to see whether rollouts still work."""
+"""The purpose of a rollout that repeats another, only to see whether rollouts still work and score as they did."""
+_SCORE_ONLY = ("test", "eval")  # Nothing learns from these, so their outputs and traces are not held in memory.
 
 
 @dataclass(frozen=True)
@@ -80,18 +81,26 @@ class RolloutTable:
         with self._database.transaction():
             return [self._add(request, rollout) for request, rollout in answers]
 
+    def answer(self, request: Request) -> Recorded | None:
+        """The last answer to a request, unless it is superseded."""
+        sql = "SELECT score FROM rollouts WHERE slot = ? AND NOT superseded ORDER BY id DESC LIMIT 1"
+        if not (rows := self._database.query(sql, [request.slot])):
+            return None
+        return Recorded(rows[0][0], slot=request.slot) if request.purpose in _SCORE_ONLY else self.read(request.slot)
+
     def read(self, slot: str) -> Recorded | None:
         """The last answer to a request, whole."""
         rows = self._database.query(
-            "SELECT score, feedback, output, text, usd, native, crashed FROM rollouts LEFT JOIN texts ON hash = trace"
-            " WHERE slot = ? ORDER BY id DESC LIMIT 1",
+            "SELECT score, feedback, output, text, usd, native, crashed, tags FROM rollouts"
+            " LEFT JOIN texts ON hash = trace WHERE slot = ? ORDER BY id DESC LIMIT 1",
             [slot],
         )
         if not rows:
             return None
-        score, feedback, output, trace, usd, packed, crashed = rows[0]
+        score, feedback, output, trace, usd, packed, crashed, tags = rows[0]
         own = self._natives[slot] if slot in self._natives else native.unpack(packed)
-        return Recorded(score, feedback, json.loads(output), json.loads(trace or "null"), usd, slot, own, bool(crashed))
+        parsed = json.loads(output), json.loads(trace or "null")
+        return Recorded(score, feedback, *parsed, usd, slot, own, bool(crashed), tags=tuple(json.loads(tags)))
 
     def scored(self, after: int = 0, slots: Sequence[str] = ()) -> Iterator[Scored]:
         """The search's rollouts with a score, without probes: those after this id, and those in `slots`."""
@@ -101,6 +110,28 @@ class RolloutTable:
             " UNION SELECT id FROM rollouts WHERE slot IN (SELECT value FROM json_each(?)))"
         )
         return map(Scored._make, self._database.query(sql, [PROBE, after, json.dumps(slots)]))
+
+    def standing(self, *, tests: bool) -> list[Scored]:
+        """The last answer to each request that figures may rest on, oldest first. An outage has no score."""
+        sql = (
+            f"SELECT {', '.join(Scored._fields)}, max(id) FROM standing_rollouts WHERE (purpose = 'test') = ?"
+            " GROUP BY slot ORDER BY max(id)"
+        )
+        return [Scored(*row[:-1]) for row in self._database.stream(sql, [tests])]
+
+    def supersede(self, slots: Iterable[str] | None = None) -> None:
+        """The answers so far to these requests, or to all."""
+        sql = "UPDATE rollouts SET superseded = 1 WHERE ? OR slot IN (SELECT value FROM json_each(?))"
+        self._database.query(sql, [slots is None, json.dumps(list(slots or ()))])
+
+    def last(self, *, tests: bool) -> tuple[int, float]:
+        """The number and time of the last test rollout, or of the last of the others. Probes do not count."""
+        sql = "SELECT id, time FROM rollouts WHERE (purpose = 'test') = ? AND purpose != ? ORDER BY id DESC LIMIT 1"
+        number, when = next(iter(self._database.query(sql, [tests, PROBE])), (0, 0.0))
+        return number, when
+
+    def last_time(self) -> float:
+        return float(self._database.query("SELECT coalesce(max(time), 0) FROM rollouts")[0][0])
 
     def candidates(self) -> dict[str, str | None]:
         """Each with its parent, oldest first."""
@@ -118,6 +149,7 @@ class RolloutTable:
         feedback, output = storable(rollout.feedback), to_json(rollout.output)
         trace = None if rollout.trace is None else to_json(rollout.trace)
         own, crashed = getattr(rollout, "native", None), getattr(rollout, "crashed", False)
+        tags = tuple(map(storable, rollout.tags))
         row = {
             **vars(request),
             "item": storable(request.item),
@@ -129,14 +161,17 @@ class RolloutTable:
             "native": None if own is None or self._database.path is None else native.pack(own),
             "time": time.time(),
             "crashed": crashed,
+            "tags": json.dumps(tags),
         }
         sql = f"INSERT INTO rollouts ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING {_CHARGE}"
         charge = Charge._make(self._database.query(sql, list(row.values()))[0])
+        if request.purpose in _SCORE_ONLY and rollout.score is not None:
+            return Recorded(rollout.score, slot=request.slot), charge
         self._natives[request.slot] = own
         if self._database.path is not None and len(self._natives) > _NATIVES_HELD:
             del self._natives[next(iter(self._natives))]
         parsed = json.loads(output), json.loads(trace or "null")
-        return Recorded(rollout.score, feedback, *parsed, rollout.usd, request.slot, own, crashed), charge
+        return Recorded(rollout.score, feedback, *parsed, rollout.usd, request.slot, own, crashed, tags=tags), charge
 
     def _add_trace(self, text: str) -> str:
         name = digest(text, 32)

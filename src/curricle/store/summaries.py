@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from curricle._records import Item, Split
 from curricle.store.database import Database
-from curricle.store.rollouts import PROBE
+from curricle.store.splits import recorded_splits, unseen
 
 Row = dict[str, Any]
 Scores = dict[str, dict[str, list[float]]]
@@ -38,14 +38,13 @@ def items(database: Database, split: Split) -> list[Item]:
 
 
 def is_test_held_out(database: Database) -> bool:
-    return not database.query(
-        "SELECT 1 FROM items WHERE split = 'test'"
-        " AND fingerprint IN (SELECT fingerprint FROM items WHERE split != 'test') LIMIT 1"
-    )
+    tasks = items(database, "test")
+    return unseen("test", {"train": (), "validation": (), "test": tasks}, recorded_splits(database)) == tasks
 
 
-def has_test_rollouts(database: Database) -> bool:
-    return bool(database.query("SELECT 1 FROM rollouts WHERE split = 'test' LIMIT 1"))
+def tested(database: Database) -> set[str]:
+    """The candidates whose test rollouts still stand."""
+    return {name for (name,) in database.query("SELECT DISTINCT candidate FROM standing_rollouts WHERE split = 'test'")}
 
 
 def last_written(database: Database) -> float | None:
@@ -72,13 +71,9 @@ def text(database: Database, hashed: str) -> str:
 
 
 def scores(database: Database, split: Split) -> Scores:
-    """A probe repeats a rollout because it worked, so it is left out."""
     found: Scores = defaultdict(lambda: defaultdict(list))
-    sql = """
-        SELECT item, candidate, score FROM rollouts
-        WHERE split = ? AND score IS NOT NULL AND purpose != ? ORDER BY id
-    """
-    for item, candidate, score in database.stream(sql, [split, PROBE]):
+    sql = "SELECT item, candidate, score FROM standing_rollouts WHERE split = ? AND score IS NOT NULL ORDER BY id"
+    for item, candidate, score in database.stream(sql, [split]):
         found[item][candidate].append(score)
     return found
 
@@ -86,7 +81,7 @@ def scores(database: Database, split: Split) -> Scores:
 def worst_feedback(database: Database, split: Split, candidate: str) -> dict[str, str]:
     """By item, the feedback on the candidate's lowest score."""
     sql = """
-        SELECT item, feedback, min(score) FROM rollouts
+        SELECT item, feedback, min(score) FROM standing_rollouts
         WHERE split = ? AND candidate = ? AND score IS NOT NULL GROUP BY item
     """
     return {item: feedback for item, feedback, _ in database.stream(sql, [split, candidate])}
@@ -130,7 +125,8 @@ def ingested_counts(database: Database) -> Iterator[tuple[str, str, str, int]]:
 
 def rollout_rows(database: Database, *, traces: bool) -> Iterator[Row]:
     sql = f"""
-        SELECT r.id, time, step, candidate, r.split, item, purpose, score, usd, slot AS failure,
+        SELECT r.id, time, step, candidate, r.split, item, score, usd, slot AS failure,
+            CASE WHEN purpose = 'test' AND (superseded OR removed) THEN 'earlier test' ELSE purpose END AS purpose,
             input, feedback, output, {"(SELECT text FROM texts WHERE hash = trace)" if traces else "NULL"} AS trace
         FROM rollouts r LEFT JOIN items i ON i.split = r.split AND i.id = item
         WHERE r.id > ? ORDER BY r.id LIMIT {_PAGE}

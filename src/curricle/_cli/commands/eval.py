@@ -48,17 +48,19 @@ def evaluate(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each task's score here, for `curricle compare`.")
     ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Also write inputs, outputs and feedback.")] = False,
     patterns: Annotated[bool, typer.Option("--patterns", help="Group the failures. Needs --split train.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no rollout, as when the agent has changed.")] = False,
+    reuse: Annotated[bool, typer.Option("--reuse", help="Keep the last scores of the same rollout.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not carry on an interrupted evaluation.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score any harness with the project's rollout. What is already recorded is not run again."""
+    """Score any harness with the project's rollout. The same command carries on after an interruption."""
     with resumable():
         from curricle._cli.progress import watching
         from curricle._project import evaluate as project
         from curricle._project.config import find_config
 
-        request = project.Request(harness, split.value, repeats, concurrency, fresh, patterns, output)
+        request = project.Request(harness, split.value, repeats, concurrency, reuse, fresh, patterns, output, details)
         with watching(narrate=False, stderr=True) as watcher:
 
             def show(done: int, total: int) -> None:
@@ -68,8 +70,6 @@ def evaluate(
                 watcher(Event(0, "progress", {}, done))
 
             evaluation = project.evaluate(find_config(config), request, show)
-    if output:
-        _write(evaluation.scores, output)
     if as_json:
         print_json(_as_json(evaluation))
         return
@@ -80,21 +80,11 @@ def evaluate(
         say(f"Wrote {output}.")
 
 
-def _write(scores: Scores, output: Path) -> None:
-    from curricle._report.export import as_csv, as_json_lines
-    from curricle._report.files import writing
-
-    rows = [{"task": name, "score": mean} for name, mean in scores.means.items()]
-    is_json = output.suffix.lower() in (".jsonl", ".ndjson")
-    with writing(output) as file:
-        file.writelines(as_json_lines(rows) if is_json else as_csv(rows, ["task", "score"]))
-
-
 def _as_json(evaluation: Evaluation) -> dict[str, Any]:
     def figures(scores: Scores) -> dict[str, Any]:
         return {"tasks": len(scores.items), "score": scores.overall and asdict(scores.overall)}
 
-    plain = ("split", "repeats", "rollouts", "usd", "reused", "reused_from_run")
+    plain = ("split", "repeats", "rollouts", "usd", "reused")
     return {
         **figures(evaluation.scores),
         **{name: getattr(evaluation, name) for name in plain},
@@ -127,8 +117,7 @@ def _print(evaluation: Evaluation) -> None:
             say(f"These are the weakest {_CATEGORIES_SHOWN} of {len(categories):,}. --json has them all.")
         say()
     price = f" for {dollars(evaluation.usd)}" if evaluation.usd else ""
-    of_run = f", {evaluation.reused_from_run:,} of them the search's" if evaluation.reused_from_run else ""
-    reused = f" Reused {evaluation.reused:,} recorded{of_run}; --fresh runs them again." if evaluation.reused else ""
+    reused = f" Reused {evaluation.reused:,} recorded; --fresh runs them again." if evaluation.reused else ""
     say(f"Ran {counted(evaluation.rollouts, 'rollout')}{price}.{reused}")
 
 

@@ -1,0 +1,120 @@
+"""What `run` and `ask` say before a search and after it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from curricle._cli.terminal import print_table, say
+from curricle._wording import counted
+
+if TYPE_CHECKING:
+    from curricle._project.run import Finished, Start
+    from curricle.curriculum.records import Score
+
+_PATTERNS_SHOWN = 10
+_LABEL_CHARACTERS = 100
+
+
+def print_closing(finished: Finished) -> None:
+    _print_patterns(finished)
+    _print_outcome(finished)
+
+
+def forecast(start: Start) -> str:
+    ceilings = [f"{start.rollouts:,} rollouts" if start.rollouts else "", f"${start.usd:,g}" if start.usd else ""]
+    budget = f"A budget of {' and '.join(filter(None, ceilings))}"
+    setup = start.setup
+    lines = [
+        f"{budget} buys roughly {counted(start.candidates, 'candidate')}."
+        if start.candidates
+        else f"{budget} is set. To see how many candidates it buys, set usd under [rollout] and [patch].",
+        f"{len(setup.train):,} training scenarios, {len(setup.validation):,} validation tasks, "
+        f"{len(setup.test):,} test tasks.",
+    ]
+    if setup.test:
+        within = ", within the dollar ceiling" if start.usd else ""
+        lines[-1] += f" The test takes up to {start.test_rollouts:,} more rollouts{within}."
+    if start.recorded_rollouts:
+        lines.append(f"Resuming: {start.recorded_rollouts:,} recorded rollouts are reused at no cost.")
+    return "\n".join(lines)
+
+
+def _print_patterns(finished: Finished) -> None:
+    from curricle._report.answers import rough_percent
+    from curricle._report.overview import read_overview
+    from curricle.store.database import Database
+
+    with Database.read(finished.run_dir) as database:
+        shares = {one.id: one.share for one in read_overview(database).patterns if one.share is not None}
+    patterns = finished.result.patterns
+    shown = f", the largest {_PATTERNS_SHOWN}" if len(patterns) > _PATTERNS_SHOWN else ""
+    say(f"\nFailure patterns found: {len(patterns)}{shown}")
+    if patterns:
+        print_table(
+            ["Pattern", "Status", "Scenarios", "Winner fails", "Attempts"],
+            (
+                [
+                    *(_short(one["label"]), one["status"], one["scenarios"]),
+                    f"about {rough_percent(shares[one['id']])} of tasks" if one["id"] in shares else "",
+                    one["attempts"],
+                ]
+                for one in patterns[:_PATTERNS_SHOWN]
+            ),
+        )
+
+
+def _print_outcome(finished: Finished) -> None:
+    from curricle.curriculum.notices import SEED_WON, WORSE_ON_TEST
+
+    result, test = finished.result, finished.result.test
+    say(f"\nStopped: {result.stopped}")
+    patches = f"{counted(result.patches, 'patch')} ({result.accepted:,} kept)"
+    spent = f"{result.rollouts:,} rollouts and {patches}"
+    spent += f", ${result.usd:,.2f}" if result.usd else ""
+    if test:
+        spent += f"; the test took {test.rollouts:,} more rollouts" + (f", ${test.usd:,.2f}" if test.usd else "")
+    say(f"Spent: {spent}.")
+    if finished.score_range != (0, 1):
+        say("Scores are percentages of the way from {:g} to {:g}.".format(*finished.score_range))
+    if test:
+        kind = "held-out tasks" if finished.held_out else "tasks that the search also used"
+        say(f"Test score on {test.tasks:,} {kind}, with 95% intervals:")
+        say(f"  seed  {_percent(test.seed)}\n  best  {_percent(test.best)}")
+        doubt = "" if finished.seed_won or test.gain.low > 0 or test.gain.high < 0 else ", which could be chance"
+        say(f"  gain  {_points(test.gain)}{doubt}")
+        if test.scored < test.tasks:
+            say(f"  {test.tasks - test.scored:,} of them could not be run, which widens the intervals.")
+        if test.gain.high < 0:
+            say(WORSE_ON_TEST)
+        elif test.gain.mean < 0:
+            say("The winner scored worse than the seed on the test. Keep the seed unless more tasks say otherwise.")
+    else:
+        say("No test task was run. These validation scores chose the winner, so they are optimistic:")
+        say(f"  seed  {_percent(result.seed_validation)}\n  best  {_percent(result.validation)}")
+        if result.gain and not finished.seed_won:
+            say(f"  gain  {_points(result.gain)}, from all of the search's rollouts")
+    if finished.seed_won:
+        say(SEED_WON)
+    same = " (a copy of the seed, which nothing beat)" if finished.seed_won else ""
+    say(f"Best harness: {_near(finished.output)}{same}")
+    say(f"Full account: curricle report --run {shlex.quote(_near(finished.run_dir))} --output report.html")
+
+
+def _percent(score: Score) -> str:
+    return f"{score.mean:.1%} [{score.low:.1%}, {score.high:.1%}]"
+
+
+def _points(gain: Score) -> str:
+    return f"{100 * gain.mean:+.1f} points [{100 * gain.low:+.1f}, {100 * gain.high:+.1f}]"
+
+
+def _short(label: str) -> str:
+    label = " ".join(label.split())
+    return label if len(label) <= _LABEL_CHARACTERS else f"{label[: _LABEL_CHARACTERS - 3]}..."
+
+
+def _near(path: Path) -> str:
+    return min(os.path.relpath(path), str(path), key=len)
