@@ -14,6 +14,8 @@ PREFIXED = [
     *(start + BODY[:40] for start in ("sk-", "sk-ant-api03-", "sk-or-v1-", "sk_live_", "gsk_", "xai-", "pplx-", "r8_")),
     *(start + BODY[:36] for start in ("ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "npm_", "nvapi-", "ya29.")),
     "hf_" + "madeUP" * 6,
+    "sk-lf-3f2b8c1e-7a4d-4e9b-b1c2-9d8e7f6a5b4c",
+    f"glpat-{BODY[1:10]}_{BODY[3:13]}",
     "AIza" + BODY[:35],
     "AKIA" + BODY[:16].upper(),
     f"eyJ{BODY[:12]}.eyJ{BODY[:20]}.{BODY[:20]}",
@@ -43,6 +45,7 @@ ORDINARY = [
     "/items?sort_key=created_2024&page_token=abc123def456&key=customer_id",
     'KeyError: {"key": "order_12345678", "token": "tok_12345678"}',
     "task-1234567890-risk-assessment-2024, sk-learn-compatible-estimators, 3f2b8c1e-7a4d-4e9b-b1c2-9d8e7f6a5b4c",
+    "hf_gsm8k_train_sample_0001, xai-bench-2024-sample-17b, fw_HumanEvalPlus_00000042, sk-ISSUE-triage-000123-v2",
     "[secret:api_key-1] and [secret:DB_PASSWORD]: refused12345",
 ]
 

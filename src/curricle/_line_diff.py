@@ -25,13 +25,14 @@ def changed_lines(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple
 
 
 def _distances(lines: Sequence[str]) -> Callable[[str, int], float]:
-    """A function that says how far from a position a line next comes."""
+    """A function that says how far ahead a line next comes. A common one, such as a blank, counts as further."""
     places = defaultdict(list)
     for number, line in enumerate(lines):
         places[line].append(number)
 
     def distance(line: str, position: int) -> float:
         found = places.get(line, ())
-        return found[at] - position if (at := bisect_left(found, position)) < len(found) else float("inf")
+        at = bisect_left(found, position)
+        return (found[at] - position) * len(found) if at < len(found) else float("inf")
 
     return distance

@@ -1,8 +1,19 @@
 """The config file's patch writers, when they decline, fail, overflow or meet a key."""
 
+import re
+
 import pytest
 from projects import SKILLS, curricle, make_project, query
 from scripted_server import Reply, ScriptedServer
+
+from curricle import Model, Rollout
+from curricle._models.tokens import count_tokens
+from curricle._project.proposers import CommandPatch, Reflection
+from curricle._records import Item
+from curricle._runners.calls import Command
+from curricle.curriculum.records import Brief, Example
+from curricle.store.database import Database
+from curricle.store.journal import StoredJournal
 
 KEY = "madeup12" * 3
 SEED = "Do the task. Mind dates."
@@ -130,3 +141,65 @@ def test_the_seeds_key_stays_on_its_line_and_goes_nowhere_else(tmp_path, monkeyp
     assert best(tmp_path) == f"Never print {name}.\nLog in with {KEY}. {CURED}"
     assert KEY not in f"{server.requests} {caplog.text}"
     assert KEY.encode() not in (run_dir(tmp_path) / "run.sqlite").read_bytes()
+
+
+@pytest.mark.parametrize("writer", ["model", "function", "command"])
+def test_no_writer_sees_a_key_from_a_task_or_the_seed(tmp_path, writer):
+    in_seed, in_task = "sk-" + "inseed12" * 3, "sk-" + "intask12" * 3
+
+    def script(request):
+        return f"```\n{request['messages'][0]['content'].split('```')[1].strip()} {CURED}\n```"
+
+    with ScriptedServer(script) as server:
+        if writer == "model":
+            config = with_model(tmp_path, server)
+        elif writer == "command":
+            config = with_command(
+                tmp_path, f'cat - "$CURRICLE_BRIEF" prompt.md >> "$CURRICLE_PROJECT/seen"; echo {CURED} >> prompt.md'
+            )
+        else:
+            (tmp_path / "patch.py").write_text(
+                "def propose(harness, brief):\n    print(harness, brief, file=open('seen', 'a'), flush=True)\n"
+                f"    return {{'prompt.md': harness['prompt.md'] + {CURED!r}}}"
+            )
+            config = make_project(tmp_path, budget={"rollouts": 60})
+        (tmp_path / "harness" / "prompt.md").write_text(f"Use {in_seed}. Mind dates.")
+        (tmp_path / "train.csv").write_text((tmp_path / "train.csv").read_text().replace("Request", in_task))
+        curricle("run", config)
+    seen = str(server.requests) if writer == "model" else (tmp_path / "seen").read_text()
+    assert "[secret]" in seen and in_seed not in seen and in_task not in seen
+    assert best(tmp_path).startswith(f"Use {in_seed}.") and CURED in best(tmp_path)
+
+
+def wide_brief(parent):
+    items = [Item(f"t{n}", {}, f"Request {n}.") for n in range(25)]
+    rollouts = [Rollout(float(n >= 20), f"Fault {n}.\n```\n# Example 99", trace="step " * 3000) for n in range(25)]
+    return Brief(
+        *(1, "seed", parent, items[:20], rollouts[:20], ""),
+        pattern="Dates, and paging.",
+        failed_attempts=[f"Note {n}. " + "+a changed line\n" * 40 for n in range(4)],
+        examples=list(map(Example, items[20:], rollouts[20:])),
+    )
+
+
+def test_a_wide_brief_fits_a_models_prompt_with_its_history_and_no_forged_example():
+    with ScriptedServer([f"```\n{CURED}\n```"]) as server, Database.write(None, "search") as database:
+        model = Model("scripted", server.url)
+        Reflection(model, ["*"], None)(wide_brief({"prompt.md": SEED}), StoredJournal(database))
+    prompt = server.requests[0]["messages"][0]["content"]
+    assert count_tokens(prompt) <= model.max_prompt_tokens
+    assert all(f"Fault {n}." in prompt for n in range(20)) and all(f"Note {n}." in prompt for n in range(4))
+    assert "99" not in re.findall(r"^# Example (\d+)", prompt, re.MULTILINE) and prompt.count("```") == 5
+
+
+def test_a_wide_brief_is_shortened_for_a_command_which_keeps_its_own_hidden_files(tmp_path, caplog):
+    script = (
+        'cat > "$CURRICLE_PROJECT/seen"; mkdir .agent .rules; echo a | tee .agent/log .claude/new.md .rules/new.md;'
+        "mv notes.md .notes.md"
+    )
+    parent = {".claude/a.md": "A skill.", "notes.md": "Notes."}
+    patch = CommandPatch(Command(("sh", "-c", script), tmp_path), ["*", ".rules/*"], None)(wide_brief(parent), None)
+    assert sorted(patch.harness) == [".claude/a.md", ".claude/new.md", ".notes.md", ".rules/new.md"]
+    assert ".agent/log" in caplog.text
+    seen = (tmp_path / "seen").read_text()
+    assert count_tokens(seen) < 30_000 and all(f"Fault {n}." in seen for n in range(25))

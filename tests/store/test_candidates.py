@@ -68,6 +68,21 @@ def test_a_new_key_is_refused_but_a_new_variable_does_not_make_old_text_one(monk
         assert KEY not in dump(database)
 
 
+def test_a_run_that_stored_no_modes_takes_the_seeds_and_a_later_change_is_refused():
+    plain, mode = {"tool.sh": "echo 0"}, {"tool.sh//mode": '{"executable": true}'}
+    with Database.write(None, "search") as database:
+        table = CandidateTable(database, plain)
+        for name, harness in {SEED: plain, "c-1": {"tool.sh": "echo 1"}, "c-2": {"other.sh": "echo 2"}}.items():
+            table.add(name, None, 0, harness)
+        database.query("DELETE FROM meta WHERE key = 'has_modes'")
+        table = CandidateTable(database, plain | mode)
+        assert [table.harness("c-1"), table.harness("c-2")] == [{"tool.sh": "echo 1"} | mode, {"other.sh": "echo 2"}]
+        table.add("c-3", "c-1", 1, {"tool.sh": "echo 3"})
+        assert CandidateTable(database, plain | mode).harness("c-3") == {"tool.sh": "echo 3"}
+        with pytest.raises(InputError, match=r"'tool\.sh' has another executable bit"):
+            CandidateTable(database, plain)
+
+
 def add_as_format_1(database, text, variables, name=None):
     """The patch with variables' values replaced, and the candidate with shapes and surrogates replaced as well."""
     name, concealed = name or f"c-{digest({'prompt': text}, 10)}", text

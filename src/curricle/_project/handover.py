@@ -76,7 +76,7 @@ def tell(path: Path, on_event: OnEvent, *, decline: bool, note: str, usd: float 
         if (brief := next((one for one in search.open_briefs() if _identity(one) == asked), None)) is None:
             raise InputError("The search has moved on since that brief was given. Get the next with `curricle ask`.")
         patch = Patch(None if decline else _edited(brief, run), usd, note)
-        if patch.harness != search.patches.record(brief, patch).harness:
+        if search.patches.is_recorded(brief) and patch.harness != search.patches.record(brief, patch).harness:
             _log.warning("An earlier `tell` was cut short. This verdict is on the folder as it was then.")
         verdict = answer(search, brief, patch)
         search.database.set_meta(_ASKED, None)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -198,12 +199,13 @@ def brief_as_json(brief: Brief) -> dict[str, Any]:
 
 def fitted(records: Sequence[dict[str, Any]], tokens: int) -> list[dict[str, Any]]:
     """Short fields stay whole, and the long ones share what is left of the tokens."""
-    sizes = sorted(count_tokens(as_text(value)) for record in records for value in record.values())
+    size = cache(count_tokens)
+    sizes = sorted(size(as_text(value)) for record in records for value in record.values())
     shares = [(tokens - sum(sizes[:position])) // (len(sizes) - position) for position in range(len(sizes))]
     limit = max([*shares, _LEAST_TOKENS_A_FIELD])
     return [
-        {key: value if count_tokens(as_text(value)) <= limit else clip(as_text(value), limit) for key, value in pairs}
-        for pairs in map(dict.items, records)
+        {key: value if size(as_text(value)) <= limit else clip(as_text(value), limit) for key, value in one.items()}
+        for one in records
     ]
 
 

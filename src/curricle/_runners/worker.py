@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import inspect
 import json
@@ -35,29 +36,17 @@ def serve(reference: str, *parameters: str) -> None:
         reply(json.dumps({"problem": "crash", "detail": str(error)}))
         return
     reply("{}")
-    finish = _Finisher()
+    loop = asyncio.Runner()  # One for every call, since async clients are tied to their first.
     while requests.peek(1):
         arguments = pickle.load(requests)
         try:
-            reply(json.dumps({"value": finish(function(*arguments))}, default=_as_json, skipkeys=True))
+            if inspect.iscoroutine(value := function(*arguments)):
+                value = loop.run(value)
+            reply(json.dumps({"value": value}, default=_as_json, skipkeys=True))
         except (Exception, SystemExit) as error:
             fault = classify(error)
             problem = "outage" if fault.has_no_score else "crash"
             reply(json.dumps({"problem": problem, "detail": labelled(fault, describe(error))}))
-
-
-class _Finisher:
-    """Awaits what an async function returns, always on one loop, since its clients are tied to their first."""
-
-    _runner: Any = None
-
-    def __call__(self, value: Any) -> Any:
-        if not inspect.iscoroutine(value):
-            return value
-        import asyncio
-
-        self._runner = self._runner or asyncio.Runner()
-        return self._runner.run(value)
 
 
 def _check_signature(function: Callable[..., Any], reference: str, parameters: tuple[str, ...]) -> None:
