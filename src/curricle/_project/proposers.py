@@ -52,7 +52,7 @@ def forbidden_change(harness: Harness, parent: Harness, files: Sequence[str]) ->
 class Watched:
     """Hides keys from a proposer, holds it to `files`, and stops a run that would spend its budget on a broken one."""
 
-    def __init__(self, propose: Propose, files: Sequence[str] = ("*",)) -> None:
+    def __init__(self, propose: Propose, files: Sequence[str]) -> None:
         self._propose = propose
         self._files = files
         self._failures = 0
@@ -156,7 +156,6 @@ class CommandPatch:
     command: Command
     files: Sequence[str]
     rules: str | None
-    executable: frozenset[str] = frozenset()
 
     def __call__(self, brief: Brief, journal: Journal) -> Patch:
         with scratch_copy(brief.parent) as folder:

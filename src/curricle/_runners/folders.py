@@ -131,7 +131,7 @@ def unwritable(harness: Harness) -> str | None:
     return None
 
 
-def write_harness(harness: Harness, folder: Path, executable: Collection[str] = ()) -> None:
+def write_harness(harness: Harness, folder: Path) -> None:
     if problem := unwritable(harness):
         raise InputError(f"The harness cannot be written to {folder}: {problem}.")
     for name, text in texts(harness).items():

@@ -42,7 +42,6 @@ class UserRollout:
     call: Function | Command
     blame: Blame
     lowest_score: float = 0.0
-    executable: frozenset[str] = frozenset()
 
     def __call__(self, harness: Harness, item: Item) -> Rollout:
         reply = self._ask(harness, item)
