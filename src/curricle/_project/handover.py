@@ -61,7 +61,7 @@ def ask(
                 folder = _hand_over(brief, search.database, run)
                 return Asked(brief, folder, run.config.patch, run.run_dir, search.spent, run.limits.rollouts)
             search.database.set_meta(_ASKED, None)
-            result = search.result(run.config.test.repeats)
+            result = search.result()
         return run.finish(result)
 
 

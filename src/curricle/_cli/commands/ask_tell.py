@@ -48,7 +48,7 @@ def hand_over(
     """Print the next brief, or else how the search ended, which is then returned."""
     hand_edit: dict[str, Any] = {}
     with resumable():
-        from curricle._cli.commands.run import forecast, print_closing
+        from curricle._cli.closing import forecast, print_closing
         from curricle._cli.progress import watching
         from curricle._project import handover
         from curricle._project.config import find_config
