@@ -20,8 +20,6 @@ from curricle._project.project import open_project
 from curricle._project.run import project_run_folder, run_folder, stopping_if_broken
 from curricle._project.scores import Scores
 from curricle._records import SEED, Item, Setup, Split, Trial, digest
-from curricle._report.export import as_csv, as_json_lines
-from curricle._report.files import writing
 from curricle._secrets import redact
 from curricle._spending.budget import Limits
 from curricle._spending.ledger import Ledger
@@ -35,6 +33,8 @@ from curricle.store.rollouts import Recorded
 
 _FOLDER = "evals"
 _OTHER_FORMATS = (".gz", ".xml", ".eval", ".xlsx", ".parquet")
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,13 @@ class Evaluation:
     """The folder into which the failures were grouped."""
 
 
-def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], None]) -> Evaluation:
-    """`on_progress` is told the rollouts that have run and the number to run, first of all before any has."""
+def evaluate(
+    path: Path, request: Request, on_progress: Callable[[int, int], None], write: Callable[[Iterator[Row]], None]
+) -> Evaluation:
+    """`on_progress` is told the rollouts that have run and the number to run, first of all before any has.
+
+    `write` is given the rows of the output, which are read from the store one at a time.
+    """
     config, folder = read_config(path), path.parent
     settings = read_settings(config.search, folder, f"{path}: in [search]", **config.prices())
     run_dir, split = project_run_folder(path, config), request.split
@@ -93,8 +98,7 @@ def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], Non
             runs = [ledger.run(SEED, items, split, "eval") for _ in range(repeats)]
             by_item = {item.id: found for item, found in zip(items, zip(*runs, strict=True), strict=True)}
             scores = Scores(items, {name: [one.score for one in found] for name, found in by_item.items()})
-            if request.output:
-                _write(_rows(ledger, scores, by_item, details=request.details), request.output, request.details)
+            write(_rows(ledger, scores, by_item, details=request.details))
             if patterns:
                 _group(_trials(ledger, items, by_item, candidate_id(setup.seed)), patterns, settings)
             database.set_meta("finished", True)
@@ -157,27 +161,14 @@ def _keep_what_stands(database: Database, setup: Setup, settings: Settings, requ
     return before[0] - rollouts, before[1] - usd
 
 
-def _rows(
-    ledger: Ledger, scores: Scores, by_item: Mapping[str, Sequence[Recorded]], *, details: bool
-) -> Iterator[dict[str, Any]]:
+def _rows(ledger: Ledger, scores: Scores, by_item: Mapping[str, Sequence[Recorded]], *, details: bool) -> Iterator[Row]:
     """The details are those of a task's worst repeat."""
     for item in scores.items:
-        row: dict[str, Any] = {"task": item.id, "score": scores.means[item.id]}
+        row: Row = {"task": item.id, "score": scores.means[item.id]}
         if details:
             worst = ledger.read(min(by_item[item.id], key=lambda one: (one.score is None, one.score)).slot)
             row |= {"input": redact(item.input), "output": as_text(worst.output), "feedback": worst.feedback}
         yield row
-
-
-def _write(rows: Iterator[dict[str, Any]], output: Path, details: bool) -> None:
-    with writing(output) as file:
-        if output.suffix.lower() in (".jsonl", ".ndjson"):
-            file.writelines(as_json_lines(rows))
-        elif output.suffix.lower() == ".json":
-            file.writelines(("," if number else "[") + line for number, line in enumerate(as_json_lines(rows)))
-            file.write("]\n")
-        else:
-            file.writelines(as_csv(rows, ["task", "score", *["input", "output", "feedback"] * details]))
 
 
 def _trials(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -69,7 +70,9 @@ def evaluate(
                     watcher.say(f"Running {counted(total, 'rollout')}, beside the search's budget.")
                 watcher(Event(0, "progress", {}, done))
 
-            evaluation = project.evaluate(find_config(config), request, show)
+            evaluation = project.evaluate(
+                find_config(config), request, show, lambda rows: _write(rows, output, details)
+            )
     if as_json:
         print_json(_as_json(evaluation))
         return
@@ -78,6 +81,22 @@ def evaluate(
         _print_patterns(evaluation.patterns)
     if output:
         say(f"Wrote {output}.")
+
+
+def _write(rows: Iterator[dict[str, Any]], output: Path | None, details: bool) -> None:
+    from curricle._report.export import as_csv, as_json_lines
+    from curricle._report.files import writing
+
+    if output is None:
+        return
+    with writing(output) as file:
+        if output.suffix.lower() in (".jsonl", ".ndjson"):
+            file.writelines(as_json_lines(rows))
+        elif output.suffix.lower() == ".json":
+            file.writelines(("," if number else "[") + line for number, line in enumerate(as_json_lines(rows)))
+            file.write("]\n")
+        else:
+            file.writelines(as_csv(rows, ["task", "score", *["input", "output", "feedback"] * details]))
 
 
 def _as_json(evaluation: Evaluation) -> dict[str, Any]:
