@@ -214,6 +214,15 @@ def test_two_models_are_not_pooled(tmp_path, results):
     assert scores(tmp_path, where={"model": ["small"]}) == [1]
 
 
+def test_an_inspect_task_with_other_arguments_is_no_repeat(tmp_path):
+    for prompt, grade in (("long", "C"), ("short", "I")):
+        about = {"task": "t", "task_args": {"prompt": prompt}}
+        write(tmp_path / f"{prompt}.json", inspect_log([inspect_sample(1, grade)]) | {"eval": about})
+    with pytest.raises(InputError, match="mixes the variants 'prompt=long', 'prompt=short'"):
+        scores(tmp_path)
+    assert scores(tmp_path, where={"variant": ["prompt=short"]}) == [0]
+
+
 @pytest.mark.parametrize(
     ("fields", "feedback"),
     [

@@ -19,6 +19,8 @@ class Result(Trial):
     """A trial, with what says whether its score can be pooled or paired with another."""
 
     model: str = ""
+    variant: str = ""
+    """What else makes two runs of a task no repeats, such as its dataset or its arguments."""
     measure: str = ""
     """The score's name in the file."""
     lower_is_better: bool = False

@@ -132,6 +132,7 @@ def harbor_trial(result: Any, reward: str | None, folder: Path | None = None) ->
         feedback="\n".join(filter(None, reasons)),
         trace=messages or None,
         model="/".join(_agent(result)),
+        variant=as_text(result.get("source")),
         measure=reward,
     )
 

@@ -119,7 +119,9 @@ def _read_log(
         Figure(where, runs, mean=mean).check(epochs())
         yield from epochs()
     elif reduce:
-        trials = _reduced(where, list(epochs()), log, scoring)
+        trials = _reduced(
+            where, [replace(t, trace=None) if isinstance(t, Trial) else t for t in epochs()], log, scoring
+        )
         Figure(where, mean=mean).check(trials)
         yield from trials
     else:
@@ -243,7 +245,7 @@ def _trial(sample: Any, header: dict[str, Any], scoring: _Scoring) -> Trial:
     answer = dig(scores, scorer, "answer") or dig(sample, "output", "completion")
     part = scoring.part if isinstance(dig(scores, scorer, "value"), dict) else ""
     reducer = f" by {scoring.reducer}" * (scoring.reducer not in ("", "mean"))
-    scenario = _scenario(header, name)
+    scenario, arguments = _scenario(header, name), mapping(dig(header, "eval", "task_args"))
     run = sample.get("uuid") or [dig(header, "eval", "run_id"), dig(header, "eval", "task_id"), sample.get("epoch")]
     return Result(
         id=f"{scenario}-{digest(run, 10)}",
@@ -255,6 +257,7 @@ def _trial(sample: Any, header: dict[str, Any], scoring: _Scoring) -> Trial:
         output=resolve(as_text(answer)) or None,
         expected=sample.get("target") or None,
         model=as_text(dig(header, "eval", "model")),
+        variant=",".join(f"{key}={as_text(value)}" for key, value in arguments.items()) or "default",
         measure=f"{scorer}.{part}".rstrip(".") + reducer,
     )
 

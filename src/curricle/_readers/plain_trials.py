@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from curricle._errors import InputError, suggest
@@ -65,6 +66,12 @@ class Columns:
             for field, names in usual.items()
         }
         self.names["score"] = self.names["score"] or ["score"]
+        self.filled_by = lru_cache(maxsize=256)(self._filled_by)
+
+    def _filled_by(self, keys: tuple[str, ...]) -> set[str]:
+        """The fields that a record with these keys could fill. A file's records mostly share their keys."""
+        fields = Fields(dict.fromkeys(keys))
+        return {field for field, names in self.names.items() if fields.name(names)}
 
     def expected(self) -> list[str]:
         """The names that tell a table's header. Words such as `actual` and `gold` turn up in cells too."""
@@ -76,9 +83,12 @@ def plain_trials(row: Record, columns: Columns) -> list[Result]:
     """One for each of the row's scores. The id and scenario may be empty. Raises ValueError with the cause."""
     record = row.value
     fields, names = Fields(record), columns.names
+    filled = columns.filled_by(tuple(record))
 
     def value(field: str) -> Any:
-        return columns.functions[field](record) if field in columns.functions else fields.first(names[field])
+        if field in columns.functions:
+            return columns.functions[field](record)
+        return fields.first(names[field]) if field in filled else None
 
     if columns.format.is_outage(record):
         score = None
@@ -102,8 +112,7 @@ def plain_trials(row: Record, columns: Columns) -> list[Result]:
             label, figure = scenario or name, parse_number(score)
             return [Total(name, label, figure, candidate=candidate, model=model, measure=measure, where=row.where)]
         # In a file of only scores and feedback, a pass has nothing to say.
-        is_anonymous = fields.present(names["feedback"]) and not fields.present([*names["id"], *names["scenario"]])
-        if not (name or scenario or is_anonymous):
+        if not (name or scenario or filled & {"feedback", "id", "scenario"} == {"feedback"}):
             raise ValueError(NO_TASK)
     scores = [parse_score(each) for each in (score if isinstance(score, list) and score else [score])]
     failed = any(each != 1 for each in scores)

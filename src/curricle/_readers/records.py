@@ -87,10 +87,10 @@ def keyed(records: list[Record]) -> list[Record]:
 
 def check_rows(path: Path, expected: Iterable[str]) -> None:
     """Refuse a file of too many rows, in a fraction of the time and memory that reading them would take."""
-    check_file(path, limits.FILE_SIZE)
+    check_file(path)
     rows = 0
     with suppress(ValueError, RecursionError, csv.Error):  # Reading a broken file will say where it is broken.
-        if exceeds(path, 2 * limits.ROWS):
+        if exceeds(path, 2 * limits.ROWS) and not exceeds(path, limits.FILE_SIZE):
             rows = count_json_records(path) if looks_like_json(path) else count_rows(path, expected)
     if rows > limits.ROWS:
         raise InputError(f"{path} has more than the limit of {limits.ROWS:,} rows. Use a sample of them.")
@@ -98,6 +98,7 @@ def check_rows(path: Path, expected: Iterable[str]) -> None:
 
 def read_records(path: Path, expected: list[str]) -> list[Record]:
     """Every record of a file that must be right as a whole: the first bad one is an error."""
+    check_file(path, limits.FILE_SIZE)
     check_rows(path, expected)
     records = []
     for record in json_records(path) if looks_like_json(path) else table_records(path, expected, short_rows=False):

@@ -24,19 +24,12 @@ from curricle._readers.text import read_start, suffix_of
 from curricle._records import Unreadable, digest
 
 TOOLS = (
-    *(
-        eval_tools.PROMPTFOO,
-        eval_tools.DEEPEVAL,
-        eval_tools.LM_EVAL,
-        eval_tools.OPENAI_EVALS,
-        tau_bench.TAU2,
-        SWE_BENCH,
-    ),
-    *(JUNIT, table_tools.CURRICLE, table_tools.LANGSMITH, table_tools.DSPY),
+    *(eval_tools.PROMPTFOO, eval_tools.DEEPEVAL, eval_tools.LM_EVAL, eval_tools.OPENAI_EVALS, tau_bench.TAU),
+    *(tau_bench.TAU2, SWE_BENCH, JUNIT, table_tools.CURRICLE, table_tools.LANGSMITH, table_tools.DSPY),
 )
 LOOK_AHEAD = 100
 _OWN_READERS = (
-    *(are.is_are_row, are.is_are_trace, tau_bench.is_tau_bench, inspect_logs.is_inspect_log, harbor.is_harbor_result),
+    *(are.is_are_row, are.is_are_trace, inspect_logs.is_inspect_log, harbor.is_harbor_result),
     *(autosaddler_runs.is_event, autosaddler_runs.is_registry),
 )
 

@@ -62,7 +62,7 @@ class Results:
 
 
 def read_results(path: str | Path, options: ReadOptions | None = None, *, lower_is_better: bool = False) -> Results:
-    results, candidates, models = Results(), set[str](), dict[str, str]()
+    results, candidates, first = Results(), set[str](), dict[tuple[str, str], str]()
     for trial in read_for_verdict(Path(path), options or {}):
         task = trial.scenario
         if isinstance(trial, Total):
@@ -73,8 +73,9 @@ def read_results(path: str | Path, options: ReadOptions | None = None, *, lower_
         _keep_example(results.examples, trial, -1 if lower_is_better else 1)
         if isinstance(trial, Result):
             results.lower_is_better |= trial.lower_is_better
-            if trial.model and models.setdefault(task, trial.model) != trial.model:
-                raise _mixed(path, "model", [models[task], trial.model])
+            for kind, name in (("model", trial.model), ("variant", trial.variant)):
+                if name and first.setdefault((kind, task), name) != name:
+                    raise _mixed(path, kind, [first[kind, task], name])
             if trial.score is not None and results.measures.setdefault(task, trial.measure) != trial.measure:
                 found = listing([results.measures[task], trial.measure])
                 raise InputError(f"{path} scores {quote(task)} by each of {found}. Give each a file of its own.")

@@ -9,10 +9,10 @@ from typing import Any
 from curricle._readers.fields import dig, mapping, objects
 from curricle._readers.formats import Entry, Format, NoRuns, Origin, has
 from curricle._readers.json_files import parse_json, read_json
-from curricle._readers.messages import Message, conversation, first_request
+from curricle._readers.messages import Message, conversation
 from curricle._readers.reasons import is_agents_fault
 from curricle._readers.values import as_text, parse_id, parse_score
-from curricle._records import Trial, digest
+from curricle._records import digest
 
 Call = tuple[str, dict[str, Any]]
 
@@ -22,30 +22,24 @@ _TAU2_OUTAGES = ("infrastructure_error", "unexpected_error", "user_error")
 _TAU2_ENDS = ("", "user_stop", "agent_stop")
 
 
-def is_tau_bench(record: Any) -> bool:
-    return isinstance(record, dict) and {"task_id", "reward", "traj", "info"} <= record.keys()
-
-
-def tau_bench_trial(record: dict[str, Any]) -> Trial:
-    info, messages = mapping(record["info"]), conversation(record["traj"])
-    scenario = parse_id(record["task_id"])
-    if not scenario:
-        raise ValueError("its task_id is empty")
+def _tau_run(record: Entry, origin: Origin) -> Iterator[Entry]:
+    info, messages = mapping(record.get("info")), conversation(record.get("traj"))
+    if not (scenario := parse_id(record.get("task_id"))):
+        raise ValueError("it has no task_id")
     # A run that raised is saved with a reward of 0 and the error.
     error = as_text(info.get("error"))
-    score = (
-        None
-        if error and not is_agents_fault(as_text(info.get("traceback")) or error)
-        else parse_score(record["reward"])
-    )
-    return Trial(
-        id=f"{scenario}-{digest([record.get('trial'), score, error, messages], 10)}",
-        scenario=scenario,
-        score=score,
-        input=as_text(dig(info, "task", "instruction")) or first_request(messages),
-        feedback=error or ("" if score in (None, 1) else "\n".join(_faults(info, messages))),
-        trace=messages,
-    )
+    is_outage = error and not is_agents_fault(as_text(info.get("traceback")) or error)
+    score = None if is_outage else parse_score(record.get("reward"))
+    yield record | {
+        "id": f"{scenario}-{digest([record.get('trial'), score, error, messages], 10)}",
+        "scenario": scenario,
+        "reward": score,
+        "input": dig(info, "task", "instruction"),
+        "feedback": error or ("" if score in (None, 1) else "\n".join(_faults(info, messages))),
+    }
+
+
+TAU = Format("tau-bench", has("task_id reward traj info"), expand=_tau_run, scores=lambda runs: ["reward"])
 
 
 def _simulation(simulation: Entry, origin: Origin) -> Iterator[Entry]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from curricle._errors import InputError, suggest
-from curricle._readers import are, autosaddler_runs, harbor, inspect_logs, limits, tau_bench
+from curricle._readers import are, autosaddler_runs, harbor, inspect_logs, limits
 from curricle._readers.columns import choose_score, choose_task
 from curricle._readers.fields import Fields, Record, listing, objects
 from curricle._readers.figures import Figure, Total, checked_totals
@@ -25,23 +25,13 @@ from curricle._readers.records import check_rows
 from curricle._readers.result_files import LOOK_AHEAD, TOOLS, ResultFile, has_own_reader, look_ahead
 from curricle._readers.swe_bench import SWE_BENCH
 from curricle._readers.table_tools import DSPY_METRIC
-from curricle._readers.text import mentions, suffix_of
+from curricle._readers.text import check_file, mentions, suffix_of
 from curricle._readers.values import as_text, unescaped
 from curricle._records import Trial, Unreadable, digest
 
 log = logging.getLogger(__name__)
 
-FORMATS = (
-    "jsonl",
-    "csv",
-    "openai-chat",
-    "tau-bench",
-    "are",
-    "harbor",
-    "inspect",
-    "autosaddler",
-    *(tool.name for tool in TOOLS),
-)
+FORMATS = ("jsonl", "csv", "openai-chat", "are", "harbor", "inspect", "autosaddler", *(tool.name for tool in TOOLS))
 
 Trials = Iterator[Trial | Unreadable]
 
@@ -145,6 +135,8 @@ class _Reader:
         if self._for_verdict:
             check_rows(path, self._columns.expected())
         file = ResultFile(Origin(path, self._root), self._options, self._columns.expected())
+        if self._for_verdict and file.format is PLAIN:
+            check_file(path, limits.FILE_SIZE)
         if self._allows("are") and any(map(are.is_are_row, file.first)):
             yield from self._chosen(are.read_are_output(path))
         elif self._allows("autosaddler") and any(map(autosaddler_runs.is_event, file.first)):
@@ -219,21 +211,19 @@ class _Reader:
         try:
             if columns.format is not PLAIN:
                 yield from plain_trials(record, columns)
-            elif self._allows("inspect") and inspect_logs.is_inspect_log(value):
-                yield from self._chosen(inspect_logs.read_json_log(record, self._score_name, self._for_verdict))
-            elif self._allows("are") and are.is_are_trace(value):
-                yield from self._chosen(are.read_are_trace(path, record))
-            elif self._allows("tau-bench") and tau_bench.is_tau_bench(value):
-                yield from self._chosen([tau_bench.tau_bench_trial(value)])
-            elif self._allows("harbor") and harbor.is_harbor_result(value):
-                yield from self._chosen([harbor.harbor_trial(value, self._score_name)])
-            elif self._allows("autosaddler") and autosaddler_runs.is_registry(value):
-                yield from self._chosen(autosaddler_runs.read_registry(record))
-            elif self._format in _FLAT_FORMATS:
+            elif self._format in _FLAT_FORMATS and (file.is_table or self._format or not has_own_reader(value)):
                 for trial in plain_trials(record, columns):
                     if self._for_verdict and not trial.scenario:
                         raise ValueError(NO_TASK)
                     yield _unescaped(trial) if self._for_verdict and file.is_table else trial
+            elif self._allows("inspect") and inspect_logs.is_inspect_log(value):
+                yield from self._chosen(inspect_logs.read_json_log(record, self._score_name, self._for_verdict))
+            elif self._allows("are") and are.is_are_trace(value):
+                yield from self._chosen(are.read_are_trace(path, record))
+            elif self._allows("harbor") and harbor.is_harbor_result(value):
+                yield from self._chosen([harbor.harbor_trial(value, self._score_name)])
+            elif self._allows("autosaddler") and autosaddler_runs.is_registry(value):
+                yield from self._chosen(autosaddler_runs.read_registry(record))
             else:
                 raise ValueError(f"it is not in the format {self._format!r}. Leave the format out to have it detected")
         except ValueError as error:

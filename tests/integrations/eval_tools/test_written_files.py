@@ -1,5 +1,7 @@
 """Files that the tools really write are read as the tools themselves score them."""
 
+import json
+import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.scorer import Score, accuracy, match, mean, scorer
 from inspect_ai.solver import solver
 
+from curricle._errors import InputError
 from curricle._readers.scores import read_results
 
 
@@ -84,6 +87,50 @@ def test_dspy_tables(tmp_path, form, raises_on):
     stated = dspy.Evaluate(devset=examples, metric=judged, num_threads=1, **{f"save_as_{form}": str(path)})(program)
     assert len(means := task_means(path)) == 6
     assert 100 * statistics.mean(means) == pytest.approx(stated.score, abs=0.01)
+
+
+DEEPEVAL_RUN = """
+from deepeval import evaluate
+from deepeval.evaluate import AsyncConfig, ErrorConfig
+from deepeval.metrics import ExactMatchMetric
+from deepeval.test_case import LLMTestCase
+
+class Judge(ExactMatchMetric):
+    def measure(self, case, *arguments, **options):
+        if case.input == "down":
+            raise ConnectionError("The judge is down")
+        return super().measure(case, *arguments, **options)
+
+asked = [("same", "a"), ("same", "b"), ("down", "a")]
+cases = [LLMTestCase(input=text, actual_output="a", expected_output=right) for text, right in asked]
+evaluate(cases, [Judge()], async_config=AsyncConfig(run_async=False), error_config=ErrorConfig(ignore_errors=True))
+"""
+
+
+def test_deepeval_runs(tmp_path):
+    settings = {**os.environ, "DEEPEVAL_RESULTS_FOLDER": "results"}
+    subprocess.run([sys.executable, "-c", DEEPEVAL_RUN], cwd=tmp_path, env=settings, check=True)
+    assert task_means(tmp_path / "results") == [1, 0, None]
+
+
+def test_lm_eval_samples(tmp_path):
+    (tmp_path / "data.jsonl").write_text("".join(json.dumps({"q": f"Q{n}", "a": n % 2}) + "\n" for n in range(9)))
+    task = {
+        "task": "pick", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "data.jsonl"}},
+        "test_split": "test", "output_type": "multiple_choice", "doc_to_text": "q", "doc_to_target": "a",
+        "doc_to_choice": ["no", "surely yes"], "metric_list": [{"metric": "acc"}, {"metric": "acc_norm"}],
+    }
+    (tmp_path / "pick.yaml").write_text(json.dumps(task))
+    command = ["-m", "lm_eval", "--model", "dummy", "--tasks", "pick.yaml", "--log_samples", "--output_path", "out"]
+    subprocess.run([sys.executable, *command], cwd=tmp_path, env={**os.environ, "HF_HOME": "cache"}, check=True)
+    stated = json.loads(next(tmp_path.glob("out/*/results*")).read_text())["results"]["pick"]
+    for metric in ("acc", "acc_norm"):
+        means = task_means(tmp_path / "out", columns={"score": metric})
+        assert statistics.mean(means) == pytest.approx(stated[f"{metric},none"])
+    samples = next(tmp_path.glob("out/*/samples*"))
+    samples.write_text(samples.read_text().partition("\n")[2])
+    with pytest.raises(InputError, match="number of runs is 9, but its records give 8"):
+        task_means(tmp_path / "out")
 
 
 SUITE = """
