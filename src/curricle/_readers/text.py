@@ -82,7 +82,7 @@ def read_start(path: Path) -> bytes:
     """Enough of the file to tell its format."""
     check_file(path)
     with _open_bytes(path) as file:
-        return file.read(1 << 16)
+        return bytes(file.read(1 << 16))
 
 
 def mentions(path: Path, text: str) -> bool:

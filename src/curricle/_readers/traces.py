@@ -209,9 +209,8 @@ class _Reader:
     def _record(self, file: ResultFile, record: Record, columns: Columns) -> Trials:
         path, value = file.origin.file, record.value
         try:
-            if columns.format is not PLAIN:
-                yield from plain_trials(record, columns)
-            elif self._format in _FLAT_FORMATS and (file.is_table or self._format or not has_own_reader(value)):
+            is_plain = self._format in _FLAT_FORMATS and (file.is_table or self._format or not has_own_reader(value))
+            if is_plain or columns.format is not PLAIN:
                 for trial in plain_trials(record, columns):
                     if self._for_verdict and not trial.scenario:
                         raise ValueError(NO_TASK)

@@ -116,9 +116,15 @@ def test_deepeval_runs(tmp_path):
 def test_lm_eval_samples(tmp_path):
     (tmp_path / "data.jsonl").write_text("".join(json.dumps({"q": f"Q{n}", "a": n % 2}) + "\n" for n in range(9)))
     task = {
-        "task": "pick", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "data.jsonl"}},
-        "test_split": "test", "output_type": "multiple_choice", "doc_to_text": "q", "doc_to_target": "a",
-        "doc_to_choice": ["no", "surely yes"], "metric_list": [{"metric": "acc"}, {"metric": "acc_norm"}],
+        "task": "pick",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": "data.jsonl"}},
+        "test_split": "test",
+        "output_type": "multiple_choice",
+        "doc_to_text": "q",
+        "doc_to_target": "a",
+        "doc_to_choice": ["no", "surely yes"],
+        "metric_list": [{"metric": "acc"}, {"metric": "acc_norm"}],
     }
     (tmp_path / "pick.yaml").write_text(json.dumps(task))
     command = ["-m", "lm_eval", "--model", "dummy", "--tasks", "pick.yaml", "--log_samples", "--output_path", "out"]
