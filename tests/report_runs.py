@@ -24,8 +24,10 @@ FEEDBACK = {
 
 
 def items(split, count, planted=""):
+    # A test task with a training scenario's input would not be held out.
+    request = "Test request" if split == "test" else "Request"
     return [
-        Item(f"{split}-{n}{planted[:100]}", (split, n, skill), f"Request {n}{planted}", f"{skill}{planted}")
+        Item(f"{split}-{n}{planted[:100]}", (split, n, skill), f"{request} {n}{planted}", f"{skill}{planted}")
         for n, skill in zip(range(count), cycle(SKILLS))
     ]
 
