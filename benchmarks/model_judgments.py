@@ -2,8 +2,8 @@
 
     python benchmarks/model_judgments.py FAILURES.jsonl [--model NAME --base-url URL] [--run FOLDER]
 
-The file has `text`, `task`, `scenario` and `label` on each line. A random sample of it is grouped offline, and by the
-model extractor if a model is given. AMI is adjusted mutual information with the labels: 0 is chance, 1 is identical.
+The file has `text`, `task`, `scenario` and `label` on each line. A random sample of it is grouped offline, and then
+reviewed by the model if one is given. AMI is adjusted mutual information with the labels: 0 is chance, 1 is identical.
 The model then rates patterns, and chooses between a draw and a pull, in simulated runs over the patterns that it found.
 A judgment is usable if it passes every check, repairs allowed. That says nothing of whether it is wise.
 """
@@ -91,8 +91,7 @@ def main():
         model, chance = Model(args.model, args.base_url, args.api_key_env), random.Random(args.seed)
         with Database.write(args.run, "ingest") as database:
             patterns = group(database, failures, labels, model)
-            placed = database.query("SELECT count(*) FROM failures WHERE judge = 'model'")[0][0]
-            print(f"extract: {placed} of {len(failures)} usable", flush=True)
+            print(f"in {count_replies(database)} calls:", *(each.label for each in patterns), sep="\n  ", flush=True)
             judge(database, model, [simulated_situation(patterns, chance) for _ in range(args.situations)])
             print(f"{count_replies(database)} replies in all, repairs included")
 

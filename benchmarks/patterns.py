@@ -65,7 +65,7 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--held-out", action="store_true", help="simulate the sources that nothing was tuned on")
     parser.add_argument("--embedder", default="onnx")
-    parser.add_argument("--model", help="run the model extractor, with one ingest only: two or three calls a failure")
+    parser.add_argument("--model", help="have this model review the groups, with one ingest only")
     parser.add_argument("--base-url")
     parser.add_argument("--api-key-env", default="OPENAI_API_KEY")
     parser.add_argument("--orders", type=int, help="shuffles to average over (default 3, or 1 with --model)")

@@ -56,6 +56,11 @@ def judge(request):
         names = data["failure"]["label"].split(" and ")
         ids = [pattern["id"] for name in names for pattern in data["patterns"] if pattern["label"] == name]
         return {"pattern_ids": ids}
+    if "failures" in data:
+        return {"label": data["failures"][0].partition(":")[0]}
+    if "one" in data:
+        is_same = data["one"][0].partition(":")[0] == data["other"][0].partition(":")[0]
+        return {"mistakes": "same" if is_same else "unrelated"}
     if '"ratings"' in request["messages"][0]["content"]:
         axes = {"reason": "By activity.", "fixability": 0.5, "breadth": 0.5, "side_effect": 0.5}
         return {"ratings": [{"id": arm["id"], "severity": arm["activity"], **axes} for arm in data["patterns"]]}

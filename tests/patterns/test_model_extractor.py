@@ -9,8 +9,7 @@ from curricle._models.chat import ChatClient, quote
 from curricle._models.embedders import load_embedder
 from curricle._models.tokens import count_tokens
 from curricle._records import Trial
-from curricle.patterns.extraction import KnownPattern, NewPattern
-from curricle.patterns.model_extractor import ModelExtractor
+from curricle.patterns.model_extractor import KnownPattern, ModelExtractor, NewPattern
 from curricle.patterns.model_extractor_evidence import evidence
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal

@@ -152,7 +152,7 @@ def test_a_model_may_give_several_patterns_and_a_failed_answer_falls_back_on_rec
 
     texts = ["slow: x", "rude: y", "slow and rude: z", "garbled: w"]
     with ScriptedServer(script) as server:
-        book = open_book(database, embedder="text", model=server.model())
+        book = open_book(database, embedder="text", model=server.model(), per_failure=True)
         feed(book, [Trial(str(n), str(n), 0, "", text) for n, text in enumerate(texts)], size=1)
     assert book.patterns_of("2") == book.patterns_of("0") + book.patterns_of("1")
     assert book.cause_of("0") == "Caused by slow."

@@ -142,6 +142,57 @@ def test_a_pattern_is_resolved_regresses_and_gets_stuck(patterns):
     assert "Became resolved at step 3, regressed at step 5" in patterns.text("show", pattern).stdout
 
 
+def night(path, *scores):
+    """One run of the same task for each score."""
+    rows = [{"id": n, "scenario": "t", "score": s, "feedback": "" if s else SLOW} for n, s in enumerate(scores)]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+@pytest.mark.parametrize("kept", ["a file each", "one file, overwritten", "a growing folder"])
+def test_a_failure_that_comes_back_word_for_word_is_a_regression(empty, tmp_path, kept):
+    (folder := tmp_path / "nights").mkdir()
+    seen = []
+    for number, score in enumerate([0, 1, 0, 1, 0]):
+        path = night(folder / f"{0 if 'overwritten' in kept else number}.jsonl", score)
+        for _ in range(2):
+            empty("ingest", folder if "folder" in kept else path, "--embedder", "text")
+            path.touch()
+        seen += [(each["status"], each["failures"]) for each in empty("list")]
+    assert seen == [("active", 1), ("resolved", 1), ("regressed", 2), ("resolved", 2), ("regressed", 3)]
+
+
+def test_an_old_file_given_again_is_no_regression(empty, tmp_path):
+    for path in [night(tmp_path / "0.jsonl", 0), night(tmp_path / "1.jsonl", 1), tmp_path / "0.jsonl"]:
+        empty("ingest", path, "--embedder", "text")
+    assert [(each["status"], each["failures"]) for each in empty("list")] == [("resolved", 1)]
+
+
+def test_a_repeat_that_fails_as_it_did_last_night_keeps_its_pattern_alive(empty, tmp_path):
+    for path in [night(tmp_path / "0.jsonl", 0, 0), night(tmp_path / "1.jsonl", 0, 1)]:
+        empty("ingest", path, "--embedder", "text")
+    assert [each["status"] for each in empty("list")] == ["active"]
+
+
+def test_one_relapse_among_many_cures_is_no_regression(empty):
+    nights = ["abcde", "de", "ae"]
+    for number, failing in enumerate(nights):
+        empty.ingest({name: SLOW * (name in failing) for name in "abcde"}, "--candidate", number)
+    assert [each["status"] for each in empty("list")] == ["active"]
+
+
+def test_a_rows_tags_are_its_patterns(empty, tmp_path):
+    rows = [{"id": n, "score": 0, "feedback": SLOW, "tags": tags} for n, tags in enumerate([["dns"], ["dns"], []])]
+    (path := tmp_path / "runs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    empty("ingest", path, "--embedder", "text")
+    assert [(each["label"], each["failures"]) for each in empty("list")] == [("dns", 2), (SLOW[:-1], 1)]
+
+
+def test_failures_with_no_cause_get_the_remedy_once(empty):
+    empty.ingest({"a": "Wrong.", "b": "Incorrect", "c": SLOW})
+    assert empty.text("list").stdout.count("Give them feedback") == 1
+
+
 def test_rename_mute_and_merge_survive_later_ingests(patterns):
     slow, parsing, money = map(patterns.of, "adf")
     patterns("rename", slow[:6], "Slow tools")
@@ -225,7 +276,7 @@ def test_ingest_can_use_a_model_and_an_embedding_endpoint(empty):
     with ScriptedServer(judge) as server:
         model = ["--model", "m", "--base-url", server.url, "--usd-per-million", 1, 1, "--max-usd", 1]
         assert empty.ingest({"a": "slow: x", "b": "slow: y", "c": "rude: z"}, *model)["usd"] > 0
-        assert [(each["label"], each["failures"]) for each in empty("list")] == [("slow", 2), ("rude", 1)]
+        assert [(each["label"], each["failures"]) for each in empty("list")] == [("Slow", 2), ("rude: z", 1)]
         empty.ingest({"d": "rude: z z"}, "--embedder", "e", "--embedder-url", server.url)
     assert server.embedding_requests
     assert empty.of("d") == empty.of("c")

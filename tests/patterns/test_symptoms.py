@@ -156,6 +156,11 @@ def test_a_logs_error_outranks_the_rest():
     assert found.messages[0] == "[ERROR] The linker broke"
 
 
+def test_an_explanation_that_only_repeats_the_answer_explains_nothing():
+    found = read("Expected: Oslo\nAnswered: it must be rome\nScorer: It must be Rome")
+    assert found == read(output="it must be rome", expected="Oslo")
+
+
 def test_a_trait_quotes_no_piece_of_a_key(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "Hunter-Two-Hunter")
     found = read(output="use Hunter-Two-Hunter", expected="ask")

@@ -18,7 +18,7 @@ from curricle._cli import reading
 from curricle._cli.pattern_tables import print_patterns, seen
 from curricle._cli.terminal import console, plain, print_json, say
 from curricle._errors import InputError
-from curricle._records import Model, Trial, Unreadable
+from curricle._records import Model, Trial, Unreadable, digest
 from curricle._wording import counted
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def ingest(
     with Database.write(run, "ingest") as database:
         with _progress() as progress:
             job = Ingest(database, pass_mark=pass_mark, embedder=choice, model=judge, max_usd=max_usd)
-            tally = job.run(records, progress)
+            tally = job.run(records, progress, files=digest([candidate, pass_mark, _stamps(paths)], 16))
         patterns = [pattern for pattern in PatternViews(database).summaries() if not pattern["muted"]]
     for problem in tally.problems[:_SHOWN]:
         print(plain(f"Skipped {problem.where}: {problem.problem}"), file=sys.stderr)
@@ -122,6 +122,12 @@ def _read(
     firsts = [next(stream) for stream in streams]  # An unusable path is refused before anything is written.
     records = chain.from_iterable(chain([first], rest) for first, rest in zip(firsts, streams, strict=True))
     return (replace(each, candidate=candidate) if candidate and isinstance(each, Trial) else each for each in records)
+
+
+def _stamps(paths: list[Path]) -> list[tuple[str, int]]:
+    """Tells an old file that is given again from a new one that says the same."""
+    files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+    return sorted((ascii(file.resolve()), file.stat().st_mtime_ns) for file in files)
 
 
 @contextmanager

@@ -6,24 +6,26 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from curricle._models.embedders import Embedder, load_embedder
 from curricle._records import Journal, Model, Rating, Trial
 from curricle.patterns.edits import ManualDecision, apply_edits
-from curricle.patterns.extraction import Finding, KnownPattern, NewPattern
 from curricle.patterns.masking import ends
 from curricle.patterns.offline import MAX_EXEMPLARS, OfflineExtractor, settle
 from curricle.patterns.registry import Evidence, Pattern, pattern_id
 from curricle.patterns.sample import Sample
-from curricle.patterns.storage import load_registry, load_symptoms, rating_to_json, save_registry, saved_step
+from curricle.patterns.storage import load_registry, rating_to_json, save_registry, saved_step
 from curricle.patterns.symptoms import Symptoms, read_symptoms
+from curricle.patterns.vocabulary import says_why
 from curricle.store import patterns as tables
 from curricle.store.database import Database, storable, to_json
 
 if TYPE_CHECKING:
-    from curricle.patterns.model_extractor import ModelExtractor
+    from curricle._models.chat import ChatClient
+    from curricle.patterns.model_extractor import NewPattern
 
 _KEPT_CHARACTERS = 4000
 _ANCHORS_PER_EDITED_PATTERN = 20
@@ -52,10 +54,9 @@ class PatternBook:
         self._step = saved_step(database)
         self._sample = Sample.load(database) or self._drawn_sample()
         self._prepared: dict[str, Symptoms] = {}
-        self._causes: dict[str, str] = {}
         self._saved = {name: copy(pattern) for name, pattern in registry.patterns.items()}
         self._unsaved: dict[tables.Table, list[Sequence[Any]]] = defaultdict(list)
-        self._unsaved_symptoms: dict[str, Symptoms] = {}
+        self._unsaved_failures: dict[str, dict[str, Any]] = {}
 
     @classmethod
     def open(
@@ -77,47 +78,50 @@ class PatternBook:
     def embedder(self) -> Embedder:
         return load_embedder(self._embedder_choice, self._journal)
 
-    def prepare(self, failures: Sequence[Trial]) -> None:
-        """Do the slow part of an offline `add` ahead of it, after which the traces are no longer needed."""
+    def prepare(self, failures: Sequence[Trial]) -> list[Trial]:
+        """Do the slow part of `add` ahead of it. Returns the failures without the traces that are no longer needed."""
         symptoms = {failure.id: read_symptoms(failure) for failure in failures}
         if symptoms:
             self._sample.use(self.embedder)
             self._sample.embed(symptoms.values(), self.embedder)
         self._prepared |= symptoms
+        return [
+            each
+            if self._is_read_alone(each, symptoms[each.id])
+            else replace(each, trace=None, output=None, expected=None)
+            for each in failures
+        ]
 
     def add(self, failures: Sequence[Trial], step: int, passes: Sequence[Trial] = ()) -> None:
         """Give each failure its patterns; one whose id is known is skipped. What `passes` show explains no failure."""
         self._sample.add_passes(passes)
         for tagged in (failure for failure in failures if failure.tags):
             self.add_named(tagged, tagged.tags, step)
-        new = list({failure.id: failure for failure in failures if failure.id not in self.registry.evidence}.values())
-        if not new:
-            return
-        findings: Sequence[Finding | None] = [None] * len(new)
-        if self._model is not None:
-            known = [KnownPattern(p.id, p.label, p.description) for p in self.registry.live()]
-            findings = self._extractor.extract(new, known)
-        unplaced = {}
-        for failure, finding in zip(new, findings, strict=True):
-            symptoms = self._prepared.pop(failure.id, None) or read_symptoms(failure)
-            if finding is None:
-                why = self._model and self._extractor.failures.get(failure.id, "no answer")
-                judge = f"offline, since the model failed: {storable(why)}" if why else "offline"
-                self._record(failure, step, [], symptoms, judge)
-                unplaced[failure.id] = symptoms
-            else:
-                patterns = [self._registered(pattern, step) for pattern in finding.patterns]
-                self._record(failure, step, patterns, symptoms, "model", finding.cause)
-                self._causes[failure.id] = storable(finding.cause)
-                self._sample.add(failure.id, symptoms, loose=False)
-        if unplaced:
-            self._offline.add(unplaced, step)
-            self.registry.moved.difference_update(unplaced)
-        if self._model is not None:
+        new = {failure.id: failure for failure in failures if failure.id not in self.registry.evidence}
+        symptoms = {name: self._prepared.get(name) or read_symptoms(each) for name, each in new.items()}
+        if new:
+            self._prepared.clear()
+        alone = [failure for name, failure in new.items() if self._is_read_alone(failure, symptoms[name])]
+        failed = self._read_alone(alone, symptoms, step) if alone else {}
+        if grouped := {name: symptoms[name] for name in new if name not in self.registry.evidence}:
+            for name in grouped:
+                self._record(new[name], step, [], symptoms[name], "offline")
+            self._offline.add(grouped, step)
+            if self._model and not self._per_failure:
+                failed |= self._review([name for name in grouped if name not in failed], step)
+            self.registry.moved.difference_update(grouped)
+        if alone:
             self.settle()  # The model is shown these patterns from now on, so they must stay as they are.
-            if unplaced and not self.fallbacks:
-                _log.warning("%s could not place some failures, so they are grouped offline.", self._model.name)
-            self.fallbacks += len(unplaced)
+        if failed and self._model and not self.fallbacks:
+            _log.warning("%s gave no answer for some failures, so they are grouped offline.", self._model.name)
+        self.fallbacks += len(failed)
+        for name, why in failed.items():
+            self._unsaved_failures[name]["judge"] = f"offline, since the model failed: {storable(why)}"
+
+    def repeat(self, failure: str, name: str, step: int) -> None:
+        """Record under a new name that a failure has happened again."""
+        self.registry.add(name, self.registry.evidence[failure]._replace(step=step))
+        self._unsaved_failures[name] = {**self._row(failure), "id": name}
 
     def settle(self) -> None:
         """Fix every failure so far where it is. The next ones are clustered afresh around them."""
@@ -141,10 +145,8 @@ class PatternBook:
 
     def cause_of(self, trial_id: str) -> str:
         """The root cause that a person or the model gave, if either did."""
-        if trial_id not in self._causes:
-            rows = tables.select(self._database, "failures", "id", [trial_id], ["cause", "judge"])
-            self._causes[trial_id] = next((row["cause"] for row in rows if row["judge"] == "model"), "")
-        return self.registry.causes.get(trial_id) or self._causes[trial_id]
+        row = self._row(trial_id)
+        return self.registry.causes.get(trial_id) or (row["cause"] if row.get("judge") == "model" else "")
 
     def patterns(self) -> list[Pattern]:
         """The patterns that have not been merged away, oldest first."""
@@ -181,13 +183,14 @@ class PatternBook:
         """Write what has changed. If a transaction around this rolls back, open the book again."""
         changed = [pattern for pattern in self.registry.patterns.values() if pattern != self._saved.get(pattern.id)]
         with self._database.transaction():
+            tables.put(self._database, "failures", [list(row.values()) for row in self._unsaved_failures.values()])
             for table, rows in self._unsaved.items():
                 tables.put(self._database, table, rows)
             save_registry(self._database, self.registry, changed, self._step)
             self._sample.save(self._database)
         self._saved |= {pattern.id: copy(pattern) for pattern in changed}
         self._unsaved.clear()
-        self._unsaved_symptoms.clear()
+        self._unsaved_failures.clear()
 
     def reach(self, step: int) -> None:
         self._step = max(self._step, step)
@@ -199,10 +202,9 @@ class PatternBook:
         fixed = {failure for failures in edited for failure in failures}
         sample.settle(each for each in sample.exemplars.values() if not fixed.isdisjoint(each.loose))
         anchors = [failure for failures in edited for failure in sorted(failures)[:_ANCHORS_PER_EDITED_PATTERN]]
-        symptoms = load_symptoms(self._database, anchors) | self._unsaved_symptoms
-        for failure in anchors:
-            if failure in symptoms and symptoms[failure] not in sample.exemplars:
-                sample.add(failure, symptoms[failure], loose=False)
+        for row in filter(None, map(self._row, anchors)):
+            if (symptoms := Symptoms.from_json(row["signs"])) not in sample.exemplars:
+                sample.add(row["id"], symptoms, loose=False)
 
     def _drawn_sample(self) -> Sample:
         """For a run of format 1: each pattern's latest failures, read again as new ones will be."""
@@ -221,12 +223,44 @@ class PatternBook:
         return OfflineExtractor(self.registry, self._sample, self.embedder)
 
     @cached_property
-    def _extractor(self) -> ModelExtractor:
+    def _client(self) -> ChatClient:
         from curricle._models.chat import ChatClient
-        from curricle.patterns.model_extractor import ModelExtractor
 
         assert self._model is not None
-        return ModelExtractor(ChatClient(self._model, self._journal), self.embedder)
+        return ChatClient(self._model, self._journal)
+
+    def _is_read_alone(self, failure: Trial, symptoms: Symptoms) -> bool:
+        """A failure that only its trace can explain has no group worth reviewing."""
+        has_a_cause = symptoms.is_explained or failure.expected is not None or says_why(failure.feedback)
+        return self._model is not None and (self._per_failure or (failure.trace is not None and not has_a_cause))
+
+    def _read_alone(self, failures: list[Trial], symptoms: dict[str, Symptoms], step: int) -> dict[str, str]:
+        """Have the model place each failure. Returns why, for each that it could not."""
+        from curricle.patterns.model_extractor import KnownPattern, ModelExtractor
+
+        extractor = ModelExtractor(self._client, self.embedder)
+        known = [KnownPattern(p.id, p.label, p.description) for p in self.registry.live()]
+        for failure, finding in zip(failures, extractor.extract(failures, known), strict=True):
+            if finding:
+                patterns = [self._registered(pattern, step) for pattern in finding.patterns]
+                self._record(failure, step, patterns, symptoms[failure.id], "model", finding.cause)
+                self._sample.add(failure.id, symptoms[failure.id], loose=False)
+        return extractor.failures
+
+    def _review(self, failures: list[str], step: int) -> dict[str, str]:
+        """Have the model review these failures' patterns. Returns why, for each failure whose pattern it could not."""
+        from curricle.patterns.model_review import ModelReview
+
+        homes = {failure: self.patterns_of(failure)[0] for failure in failures}
+        reviewer = ModelReview(self._client, self.embedder, self.registry, self._sample, self._row)
+        failed = reviewer.review(set(homes.values()), step)
+        return {failure: failed[home] for failure, home in homes.items() if home in failed}
+
+    def _row(self, failure: str) -> dict[str, Any]:
+        """What is kept of a failure. One that a person's tag made up has nothing."""
+        if failure in self._unsaved_failures:
+            return self._unsaved_failures[failure]
+        return next(iter(tables.select(self._database, "failures", "id", [failure])), {})
 
     def _registered(self, pattern: str | NewPattern, step: int) -> str:
         if isinstance(pattern, str):
@@ -241,10 +275,15 @@ class PatternBook:
     ) -> None:
         where = Evidence(_encodable(failure.scenario), failure.candidate, failure.source, step, tuple(patterns))
         self.registry.add(failure.id, where)
-        texts = (ends(storable(text), _KEPT_CHARACTERS) if text else "" for text in (failure.input, failure.feedback))
-        cause = storable(cause) if cause else symptoms.summary()
-        self._unsaved["failures"].append((failure.id, failure.score, *texts, cause, judge, symptoms.to_json()))
-        self._unsaved_symptoms[failure.id] = symptoms
+        self._unsaved_failures[failure.id] = {
+            "id": failure.id,
+            "score": failure.score,
+            "input": ends(storable(failure.input), _KEPT_CHARACTERS),
+            "feedback": ends(storable(failure.feedback), _KEPT_CHARACTERS),
+            "cause": storable(cause) if cause else symptoms.summary(),
+            "judge": judge,
+            "signs": symptoms.to_json(),
+        }
         self.reach(step)
 
     def _note(self, table: tables.Table, pattern: str, step: int, *values: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -18,7 +18,8 @@ from curricle.store.journal import StoredJournal
 
 _READ_AT_ONCE = 200
 _GROUPED_AT_ONCE = 2000
-_JUDGED_AT_ONCE = 32
+_TRACES_HELD = 32  # Only those that a model is to read.
+_ROWS_HELD = 50_000
 _PROBLEMS_KEPT = 1000
 _STUCK_AFTER = 3
 _PERSISTING = 0.5
@@ -55,7 +56,6 @@ class Ingest:
     ) -> None:
         self._database = database
         self._pass_mark = pass_mark
-        self._is_offline = model is None
         self._journal = StoredJournal(database, max_usd)
         self._book = PatternBook.open(database, self._journal, embedder=embedder, model=model)
         self._book.apply_edits(None)
@@ -65,23 +65,31 @@ class Ingest:
         self._tally = Tally()
         self._rows: dict[str, tuple[object, ...]] = {}
         self._waiting: dict[str, Trial] = {}
+        self._met: Counter[str] = Counter()
+        """How often this ingest has met each record, by its hash."""
 
-    def run(self, records: Iterable[Trial | Unreadable], progress: Callable[[Tally], None] | None = None) -> Tally:
-        tally, known = self._tally, len(self._registry.patterns)
-        size, full = (_READ_AT_ONCE, _GROUPED_AT_ONCE) if self._is_offline else (_JUDGED_AT_ONCE, _JUDGED_AT_ONCE)
-        for batch in _batches(records, size):
+    def run(
+        self, records: Iterable[Trial | Unreadable], progress: Callable[[Tally], None] | None = None, files: str = ""
+    ) -> Tally:
+        """`files` is a digest of where the records are and when they were written, if that is known."""
+        tally, known = self._tally, len(self._registry.live())
+        for batch in _batches(records, _READ_AT_ONCE):
             self._take(batch)
-            if len(self._waiting) >= full or len(self._rows) >= 25 * _GROUPED_AT_ONCE:
+            traces = sum(trial.trace is not None for trial in self._waiting.values())
+            if len(self._waiting) >= _GROUPED_AT_ONCE or traces >= _TRACES_HELD or len(self._rows) >= _ROWS_HELD:
                 self._flush()
             if progress:
                 progress(tally)
         self._flush()
-        if tables.has_ingested(self._database, self._step):
-            with self._database.transaction():
+        with self._database.transaction():
+            if files not in (read_before := self._database.meta("ingested_files") or []):
+                self._add_recurrences()
+                self._database.set_meta("ingested_files", [*read_before, files] if files else read_before)
+            if tables.has_ingested(self._database, self._step):
                 self._follow_life_cycles()
                 self._book.save()
                 self._database.set_meta("ingests", self._step)
-        tally.new_patterns = len(self._registry.patterns) - known
+        tally.new_patterns = len(self._registry.live()) - known
         tally.model_fallbacks, tally.usd = self._book.fallbacks, self._journal.usd
         return tally
 
@@ -98,6 +106,7 @@ class Ingest:
         for content, trial in trials:
             outcome = self._outcome(trial)
             setattr(tally, outcome, getattr(tally, outcome) + 1)
+            self._met[content] += 1
             if content in stored or content in self._rows:
                 tally.already_ingested += 1
                 continue
@@ -106,20 +115,17 @@ class Ingest:
                 if trial.id in self._registry.evidence or trial.id in self._waiting:  # Another night, the same ids.
                     trial = replace(trial, id=f"{trial.id}~{content[:8]}")
                 tally.new_failures += 1
-                if labels := trial.tags or getattr(trial, "labels", ()):
-                    self._book.add_named(trial, labels, self._step)
+                if trial.tags:
+                    self._book.add_named(trial, trial.tags, self._step)
                 else:
                     failures.append(trial)
-                    self._waiting[trial.id] = (
-                        replace(trial, trace=None, output=None, expected=None) if self._is_offline else trial
-                    )
+                    self._waiting[trial.id] = trial
             elif outcome == "passes":
                 passes.append(trial)
             failure = trial.id if outcome == "failures" else None
             self._rows[content] = (content, self._step, trial.scenario, trial.candidate, outcome, failure)
         self._book.add([], self._step, passes)
-        if self._is_offline:
-            self._book.prepare(failures)
+        self._waiting |= {trial.id: trial for trial in self._book.prepare(failures)}
 
     def _outcome(self, trial: Trial) -> str:
         return "outages" if trial.score is None else "failures" if trial.score < self._pass_mark else "passes"
@@ -134,6 +140,34 @@ class Ingest:
             self._book.save()
             tables.put(self._database, "ingested", list(self._rows.values()))
         self._rows, self._waiting = {}, {}
+
+    def _add_recurrences(self) -> None:
+        """A record that equals an older one has happened again, unless this ingest only repeats the history.
+
+        It repeats a scenario's history if it has all of that scenario's latest records. Then only a further copy of
+        a record is news, as when a folder gains a night that equals an earlier one.
+        """
+        database, step, met = self._database, self._step, self._met
+        known = [row for row in tables.select(database, "ingested", "hash", met) if row["outcome"] != "outages"]
+        latest: dict[str, set[str]] = defaultdict(set)
+        for scenario, content in tables.latest_ingested(database, before=step):
+            latest[scenario].add(content)
+        changed = {row["scenario"] for row in known if row["hash"] not in latest[row["scenario"]]}
+        moved_on = {scenario for scenario in changed if not met.keys() >= latest[scenario]}
+        copies = database.meta("ingested_copies") or {}
+        again = []
+        for row in (row for row in known if row["step"] < step):
+            content, scenario = row["hash"], row["scenario"]
+            if scenario in moved_on or (content not in latest[scenario] and met[content] > copies.get(content, 1)):
+                if failure := row["failure"]:
+                    row["failure"] = f"{_REPEAT_SUFFIX.sub('', failure)}~{digest([content, step], 8)}"
+                    self._book.repeat(failure, row["failure"], step)
+                    self._tally.new_failures += 1
+                again.append(list({**row, "step": step}.values()))
+        self._tally.already_ingested -= len(again)
+        tables.put(database, "ingested", again)
+        most = {content: max(times, copies.get(content, 1)) for content, times in met.items() if times > 1}
+        database.set_meta("ingested_copies", copies | most)
 
     def _follow_life_cycles(self) -> None:
         """A scenario that was run again is an observation of each pattern that it showed before."""
@@ -157,10 +191,11 @@ class Ingest:
             evidence = (registry.evidence[failure] for failure in failures)
             failing = {each.scenario for each in evidence if each.step >= runs.get(each.scenario, (0,))[0]}
             recent = list(shares[pattern].values())[-_STUCK_AFTER:]
+            has_been_resolved = registry.patterns[pattern].status in ("resolved", "regressed")
             found = status(
                 failing=bool(failing) or not failures,
-                relapsed=any(runs[scenario][1] is not None for scenario in failing & runs.keys()),
-                cured=0,
+                relapsed=sum(runs[scenario][1] is not None for scenario in failing & runs.keys()),
+                cured=0 if has_been_resolved else len(registry.scenarios(failures) - failing),
                 resisted=len(recent) == _STUCK_AFTER and min(recent) >= _PERSISTING,
             )
             self._book.set_status(pattern, step, found)

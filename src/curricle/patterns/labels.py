@@ -5,11 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 from curricle.patterns.claims import MIXED, REWORDED, bears_out, fits
 from curricle.patterns.features import Features, Observed, Passes
+from curricle.patterns.symptoms import Symptoms
 from curricle.patterns.vocabulary import FUNCTION_WORDS, NO_CAUSE, WORD, says_why
 
 _REMEDY = (
@@ -35,7 +36,7 @@ def name_group(
     members: Sequence[Observed], features: Features, passes: Passes, taken: Collection[str], *, is_tight: bool = False
 ) -> Name:
     """A name whose label is not taken. `members` come most typical first; with `is_tight` they mean the same."""
-    typical, scores = members[0].symptoms, _scores(members, features)
+    scores = _scores(members, features)
     telling = (claim for claim in _claims(members, scores) if is_telling(claim, members, features, passes))
     if claim := next(telling, ""):
         whole = claim.removesuffix(" …")
@@ -45,9 +46,15 @@ def name_group(
     else:
         is_one_cause = is_tight and share(members, claim) >= _USUAL_WORDING
         label = f"{REWORDED if is_one_cause else f'{MIXED}, such as'}: {_as_label(claim)}"
-    if label in taken:
-        label = next(numbered for number in count(2) if (numbered := f"{label} #{number}") not in taken)
-    return Name(label, f"Typical: {_shortened(summary, 300)}" if (summary := typical.summary()) else "", claim)
+    return Name(unused(label, taken), typical(members[0].symptoms), claim)
+
+
+def unused(label: str, taken: Collection[str]) -> str:
+    return next(each for each in chain([label], (f"{label} #{number}" for number in count(2))) if each not in taken)
+
+
+def typical(symptoms: Symptoms) -> str:
+    return f"Typical: {_shortened(summary, 300)}" if (summary := symptoms.summary()) else ""
 
 
 def is_telling(claim: str, members: Sequence[Observed], features: Features, passes: Passes) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
@@ -14,7 +15,6 @@ from curricle._models.chat import Answer, ChatClient, ModelFailure, quote
 from curricle._models.embedders import Embedder
 from curricle._models.tokens import clip, count_tokens
 from curricle._records import Trial
-from curricle.patterns.extraction import Finding, KnownPattern, NewPattern
 from curricle.patterns.model_extractor_evidence import evidence
 
 _SHORTLIST = 8
@@ -43,6 +43,30 @@ Use only ids from the list, or "none"."""
 Words = Annotated[str, Field(pattern=r"\w")]
 
 
+@dataclass(frozen=True)
+class KnownPattern:
+    id: str
+    label: str
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class NewPattern:
+    """A pattern to register. The same label, in any case, always names the same pattern."""
+
+    label: str
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Why one failure happened."""
+
+    patterns: tuple[str | NewPattern, ...]
+    """Ids of known patterns, or new ones, best first. Never empty."""
+    cause: str = ""
+
+
 class _Description(Answer):
     example = '{"symptom": "...", "cause": "...", "label": "..."}'
 
@@ -67,6 +91,7 @@ class ModelExtractor:
         """For each trial that the latest `extract` handed back, why."""
 
     def extract(self, failures: Sequence[Trial], known: Sequence[KnownPattern]) -> list[Finding | None]:
+        """One finding for each failure, in order. None hands that failure to the offline extractor."""
         self.failures = {}
         descriptions = self._client.map(self._describe, failures)
         described = [(failure, told) for failure, told in zip(failures, descriptions, strict=True) if told]
@@ -97,9 +122,9 @@ class ModelExtractor:
             return None
         return told.model_copy(
             update={
-                "symptom": _one_line(told.symptom, _SENTENCE_TOKENS),
-                "cause": _one_line(told.cause, _SENTENCE_TOKENS),
-                "label": _one_line(told.label, _LABEL_TOKENS),
+                "symptom": one_line(told.symptom, _SENTENCE_TOKENS),
+                "cause": one_line(told.cause, _SENTENCE_TOKENS),
+                "label": one_line(told.label, _LABEL_TOKENS),
             }
         )
 
@@ -151,5 +176,5 @@ def _comparison(told: _Description, shortlist: Sequence[KnownPattern], room: int
         tokens = tokens * 3 // 4
 
 
-def _one_line(text: str, tokens: int) -> str:
+def one_line(text: str, tokens: int) -> str:
     return clip(re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text), tokens)

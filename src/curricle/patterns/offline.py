@@ -22,6 +22,7 @@ from curricle.patterns.neighbours import Neighbours
 from curricle.patterns.registry import Pattern, Registry, pattern_id
 from curricle.patterns.sample import Fit, Sample
 from curricle.patterns.symptoms import Symptoms
+from curricle.patterns.vocabulary import NO_CAUSE
 
 MAX_EXEMPLARS = 1000
 RARE = pattern_id("rare")
@@ -116,6 +117,9 @@ class OfflineExtractor:
                 homes[row] = registry.register(RARE, "Rare failures, unlike the rest", "", step).id
         self._move(keys, before, homes, causes)
         self._relabel(observed, homes, {homes[group[0]] for group in free}, similarity, features)
+        unexplained = [each.id for each in registry.live() if each.label == NO_CAUSE and not each.edited]
+        for pattern in unexplained[1:]:
+            registry.merge(pattern, unexplained[0])
 
     def _move(
         self, keys: list[Symptoms], before: list[list[str]], homes: dict[int, str], causes: list[list[str]]

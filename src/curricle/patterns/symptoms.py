@@ -75,7 +75,11 @@ def read_symptoms(run: Trial) -> Symptoms:
     traits, talk = _traits(run, feedback, chat, is_chat)
     is_compared = feedback.expected is not None or run.expected is not None
     printed = [] if is_compared or traits else _errors("\n".join(feedback.outputs).splitlines())
-    lines = _weightiest([*feedback.lines, *printed])
+    # A scorer that only matches may give the answer itself as its explanation.
+    answered = set("\n".join([*feedback.outputs, *_texts(chat, "assistant")[-1:] * is_chat]).casefold().splitlines())
+    lines = _weightiest(
+        [*(line for line in feedback.lines if not is_compared or line.casefold() not in answered), *printed]
+    )
     replies = _texts(chat, "tool", "function") if is_chat or not is_compared else []
     lines += _errors(_excerpt(replies).splitlines())[::-1][: 1 if lines else 2]
 

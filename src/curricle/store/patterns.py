@@ -109,6 +109,17 @@ def ingested_runs(database: Database, step: int) -> Iterator[sqlite3.Row]:
     return database.stream(sql, [step])
 
 
+def latest_ingested(database: Database, before: int) -> Iterator[sqlite3.Row]:
+    """Scenario and hash, of the records from the latest step before this one that ran each scenario."""
+    sql = """
+        SELECT scenario, hash FROM (
+            SELECT scenario, hash, step = max(step) OVER (PARTITION BY scenario) AS is_latest FROM ingested
+            WHERE outcome != 'outages' AND step < ?
+        ) WHERE is_latest
+    """
+    return database.stream(sql, [before])
+
+
 def ingested_scenarios(database: Database) -> Iterator[sqlite3.Row]:
     """Scenario, the latest step that ran it, and the first in which all its runs passed, if any."""
     return database.stream("""

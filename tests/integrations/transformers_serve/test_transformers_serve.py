@@ -19,8 +19,7 @@ from curricle._models.tokens import count_tokens
 from curricle._records import Rating, Trial
 from curricle.bandit.arms import Arm, Situation
 from curricle.bandit.model_judges import model_explorer, model_priority, model_rater
-from curricle.patterns.extraction import KnownPattern
-from curricle.patterns.model_extractor import ModelExtractor
+from curricle.patterns.model_extractor import KnownPattern, ModelExtractor
 from curricle.patterns.model_extractor_evidence import evidence
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal

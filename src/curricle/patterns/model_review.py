@@ -1,0 +1,175 @@
+"""Has a language model split, name and merge the offline groups, from a few examples of each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from curricle._models.chat import Answer, ChatClient, ModelFailure
+from curricle._models.embedders import Embedder
+from curricle._records import digest
+from curricle.patterns.claims import MIXED
+from curricle.patterns.features import Observed
+from curricle.patterns.labels import typical, unused
+from curricle.patterns.model_extractor import Words, one_line
+from curricle.patterns.model_extractor_evidence import excerpt
+from curricle.patterns.offline import RARE, odd_half
+from curricle.patterns.registry import Registry, pattern_id
+from curricle.patterns.sample import Sample
+from curricle.patterns.symptoms import Symptoms
+from curricle.patterns.vocabulary import NO_CAUSE, says_why
+
+Group = list[Symptoms]
+Pair = tuple[str, str]
+
+_EXAMPLES = 3
+_EXAMPLE_TOKENS, _LABEL_TOKENS = 300, 40
+_LEAST_TO_NAME, _LEAST_IN_A_HALF = 2, 4
+_NAMES_ALIKE = 0.5
+
+_NAME = """\
+You get a few failures of an AI agent. Name the one kind of mistake that they have in common, in three to eight words \
+that start with a past-tense verb. Do not list the failures, and leave out their names, values and subjects. "Made an \
+error" is too vague."""
+
+_COMPARE = """\
+You get two groups of an AI agent's failures. Compare the kinds of mistake, and ignore the tasks' subjects. Answer \
+"same" if they are one kind, "related" if they overlap, and "unrelated" if they have nothing in common."""
+
+
+class _Name(Answer):
+    example = '{"label": "..."}'
+
+    label: Words
+
+
+class _Comparison(Answer):
+    example = '{"mistakes": "..."}'
+
+    mistakes: Literal["same", "related", "unrelated"]
+
+
+class ModelReview:
+    """Reviews a pattern once. Its failures then stay where they are, and later ones join it offline."""
+
+    def __init__(
+        self,
+        client: ChatClient,
+        embedder: Embedder,
+        registry: Registry,
+        sample: Sample,
+        row: Callable[[str], dict[str, Any]],
+    ) -> None:
+        """`row` gives what is kept of a failure."""
+        self._client, self._embedder, self._registry, self._sample = client, embedder, registry, sample
+        self._row = row
+
+    def review(self, patterns: Collection[str], step: int) -> dict[str, str]:
+        """Review those that still have an offline label. Returns why, for each that the model could not name."""
+        registry, groups = self._registry, self._groups()
+        fresh = [name for name in groups if name in patterns and registry.patterns[name].claim]
+        fresh = [name for name in fresh if self._size(groups[name]) >= _LEAST_TO_NAME]
+        if not fresh:
+            return {}
+        older = [name for name in groups if not registry.patterns[name].claim]
+        halves = {half: name for name in fresh if (half := self._halve(name, groups, step))}
+        views = {name: self._view(failures=groups[name]) for name in (*fresh, *halves)}
+        answers = dict(zip(views, self._client.map(partial(self._ask, _NAME, _Name), views.values()), strict=True))
+        named = [name for name, answer in answers.items() if isinstance(answer, _Name)]
+        for name, answer in answers.items():
+            if isinstance(answer, _Name):
+                pattern = registry.patterns[name]
+                pattern.label, pattern.claim = one_line(answer.label[0].upper() + answer.label[1:], _LABEL_TOKENS), ""
+                pattern.description = typical(groups[name][0])
+
+        # A small model often errs, so groups change only where its names and its comparison agree.
+        likeness = self._likeness([*older, *named])
+        parted = [(half, name) for half, name in halves.items() if likeness.get(half, {}).get(name, 1) < _NAMES_ALIKE]
+        alike = [
+            (name, max(others, key=others.__getitem__))
+            for name in named
+            if (others := likeness[name]) and max(others.values()) >= _NAMES_ALIKE
+            if name not in halves and self._may_move(groups[name])
+        ]
+        found = self._compare([*parted, *alike], groups)
+        for pair in halves.items():
+            if found.get(pair) != "unrelated":
+                registry.merge(*pair)
+        for pair in alike:
+            if found.get(pair) == "same":
+                registry.merge(*pair)
+
+        for name in named:
+            pattern = registry.resolve(name)
+            pattern.label = unused(pattern.label, {other.label for other in registry.live() if other is not pattern})
+            self._sample.settle(self._sample.exemplars[each] for each in groups[name])
+        return {name: why for name, why in answers.items() if isinstance(why, str)}
+
+    def _halve(self, name: str, groups: dict[str, Group], step: int) -> str | None:
+        """Moves the odd half of a group with no wording in common to a new pattern, and returns its id."""
+        registry, exemplars, group = self._registry, self._sample.exemplars, groups[name]
+        if not registry.patterns[name].label.startswith(MIXED) or not self._may_move(group):
+            return None
+        odd = odd_half([Observed(each, exemplars[each].count, ()) for each in group], self._embedder)
+        if len(odd) < _LEAST_IN_A_HALF:
+            return None
+        half = registry.register(pattern_id("half", name, len(registry.patterns)), "", "", step).id
+        groups[name], groups[half] = (
+            [each for each in group if each not in odd],
+            [each for each in group if each in odd],
+        )
+        for failure in (failure for each in groups[half] for failure in exemplars[each].loose):
+            registry.tag(failure, [half, *registry.patterns_of(failure)[1:]])
+        return half
+
+    def _likeness(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
+        """Of each pattern's label to those before it."""
+        vectors = self._embedder.embed([self._registry.patterns[name].label for name in names])
+        return {name: dict(zip(names[:n], vectors[:n] @ vectors[n], strict=True)) for n, name in enumerate(names)}
+
+    def _compare(self, pairs: Sequence[Pair], groups: dict[str, Group]) -> dict[Pair, str]:
+        """How alike the two are, for each pair on which the model answers."""
+        views = [self._view(one=groups[one], other=groups[other]) for one, other in pairs]
+        answers = zip(pairs, self._client.map(partial(self._ask, _COMPARE, _Comparison), views), strict=True)
+        return {pair: answer.mistakes for pair, answer in answers if isinstance(answer, _Comparison)}
+
+    def _ask(self, instructions: str, shape: type[Answer], view: Callable[[int], Any]) -> Answer | str:
+        """The answer, or why there is none."""
+        try:
+            return self._client.structured(instructions, view, shape)
+        except ModelFailure as error:
+            return str(error)
+
+    def _view(self, **groups: Group) -> Callable[[int], dict[str, list[str]]]:
+        """The groups' commonest failures, cut to the room in a prompt."""
+        examples = {key: [self._example(each) for each in group[:_EXAMPLES]] for key, group in groups.items()}
+
+        def within(room: int) -> dict[str, list[str]]:
+            tokens = min(_EXAMPLE_TOKENS, room // (len(groups) * _EXAMPLES + 1))
+            return {key: [excerpt(text, tokens) for text in texts] for key, texts in examples.items()}
+
+        return within
+
+    def _example(self, symptoms: Symptoms) -> str:
+        """Where feedback gives the reason, the task would only draw the model to its subject."""
+        row = self._row(self._sample.exemplars[symptoms].latest[0])
+        if symptoms.is_explained:
+            return str(row["feedback"]) if says_why(row["feedback"]) else symptoms.summary()
+        return f"Task: {row['input']}\nFeedback: {row['feedback']}\nSeen: {symptoms.summary()}"
+
+    def _groups(self) -> dict[str, Group]:
+        """By pattern, the largest first, leaving out those that a person has touched and those with no one cause."""
+        exemplars, groups = self._sample.exemplars, defaultdict(list)
+        for symptoms in sorted(exemplars, key=lambda each: (-exemplars[each].count, digest(each))):
+            pattern = self._registry.patterns[self._registry.patterns_of(exemplars[symptoms].latest[-1])[0]]
+            if not pattern.edited and pattern.id != RARE and pattern.label != NO_CAUSE:
+                groups[pattern.id].append(symptoms)
+        return dict(sorted(groups.items(), key=lambda entry: -self._size(entry[1])))
+
+    def _size(self, group: Group) -> int:
+        return sum(self._sample.exemplars[each].count for each in group)
+
+    def _may_move(self, group: Group) -> bool:
+        return all(self._sample.exemplars[each].loose for each in group)
