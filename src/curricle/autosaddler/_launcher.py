@@ -88,8 +88,7 @@ class _Policies:
     def _wrapped(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         def build(*, store: Any, **arguments: Any) -> Any:
             scenario = factory(store=store, **arguments)
-            cases = [case.case_id for case in scenario.train_cases]
-            self._training = Training(store, cases, self._database, self._embedder)
+            self._training = Training(store, self._database, self._embedder)
             if not uses(self._config, "development"):
                 return scenario
             seed = dig(self._config, "optimization", "task_selection", "seed") or 0

@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from curricle._lineage import Edit, Lineage
+from curricle._lineage import Lineage
 from curricle._readers.autosaddler_runs import SOURCES, observed_trial
 from curricle._records import SEED
 from curricle.autosaddler._config import NAME
@@ -26,14 +26,14 @@ _OUTCOMES: dict[str, Outcome] = {"accepted": "accepted", "declined": "rejected",
 class Training:
     """What the run's training rollouts have shown so far. It never looks at a development case."""
 
-    def __init__(self, store: Any, cases: Sequence[str], database: Database, embedder: str) -> None:
+    def __init__(self, store: Any, database: Database, embedder: str) -> None:
         self._lineage = Lineage()
         self.history = History(self._lineage, pass_mark=1.0)
-        self.statistics = ArmStatistics(self.history, self._lineage)
+        self.statistics = ArmStatistics(self.history)
         self.parent = SEED
         self.drawn: set[str] = set()
         self._book = PatternBook.open(database, StoredJournal(database), embedder=embedder)
-        self._store, self._cases = store, set(cases)
+        self._store = store
         self._read = 0
         self._seed = ""
         self._parents: dict[str, Sequence[str]] = {}
@@ -45,7 +45,7 @@ class Training:
         _ = self._book.embedder
 
     def arms(self) -> list[Arm]:
-        return self.statistics.arms(self.parent, self._book.patterns(), self._cases, life_cycle.status)
+        return self.statistics.arms(self.parent, self._book.patterns(), set(), life_cycle.status)
 
     def catch_up(self) -> None:
         events = self._store.events()
@@ -59,6 +59,7 @@ class Training:
                 case "BatchSampled":
                     self._batch, self._runs = payload, {purpose: [] for purpose in SOURCES}
                     self.drawn.update(payload["case_ids"])
+                    self.statistics.times_shown.update(payload["case_ids"])
                 case "EvaluationCompleted" if payload["evaluation"]["purpose"] in SOURCES:
                     self._take_in(payload["evaluation"])
                 case "IterationCompleted":
@@ -84,14 +85,10 @@ class Training:
         history, provenance, cases = self.history, self._batch["provenance"], tuple(self._batch["case_ids"])
         after = {run.scenario: run for run in self._runs["train_after"]}
         failed = [run for run in self._runs["train_before"] if history.failed(run)]
-        cured = [run for run in failed if run.scenario in after and history.is_cured(run, after[run.scenario])]
+        cured = [run for run in failed if run.scenario in after and after[run.scenario].score > run.score]
         outcome, candidate = _OUTCOMES.get(iteration["outcome"], "no_patch"), None
         if outcome == "accepted":
             candidate = self._known(iteration["resulting_candidate_id"], cases)
-            patterns = {pattern for run in cured for pattern in history.patterns(run)}
-            aim = {case: chance for arm in self.arms() if arm.id in patterns for case, chance in arm.chances.items()}
-            if candidate != self.parent:
-                self._lineage.describe(candidate, Edit(aim, 0.0, 1.0))
             self.parent = candidate
         # A draw is patched too, but with no aim, so what resists it is not held against any pattern.
         if targets := [run for run in failed if run.scenario in provenance.get("targets", ())]:
@@ -109,7 +106,6 @@ class Training:
         if candidate not in self._lineage:
             parents = (SEED if name == self._seed else name for name in self._parents.get(candidate, ()))
             self._lineage.add(candidate, next((name for name in parents if name in self._lineage), self.parent), shown)
-            self._lineage.describe(candidate, Edit({}, 0.0, None))
         return candidate
 
 
@@ -127,7 +123,7 @@ class PatternSelection:
         training.catch_up()
         order = random.Random(self._seed).sample([case.case_id for case in cases], len(cases))
         unseen = [case for case in order if case not in training.drawn]
-        live = [arm for arm in training.arms() if arm.status in ("active", "regressed") and not arm.is_declined]
+        live = [arm for arm in training.arms() if arm.status in ("active", "regressed")]
         if ready := [arm for arm in live if len(arm.failing) >= min(2, self._size) or not unseen]:
             harm_rate = training.statistics.harm_rate
             situation = Situation(iteration + 1, ready, len(unseen), len(training.drawn), harm_rate=harm_rate)

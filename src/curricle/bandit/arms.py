@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from curricle._records import Rating
@@ -28,29 +28,20 @@ class Attempt:
     child_score: float | None = None
     """Mean validation scores, where they were measured."""
     cure: float = 0.0
-    """How fully the pattern went away under the patch, from 0 to 1, whatever became of it afterwards."""
+    """The share of the batch that the patch mended, whatever became of it afterwards."""
     candidate: str | None = None
-    repeated: bool = False
-    """The optimizer gave back a harness that had been tried already."""
+    note: str = ""
+    broken: tuple[str, ...] = ()
+    """The scenarios that it failed and its parent had passed."""
     components: tuple[str, ...] = ()
     """What the patch changed or was aimed at."""
     untried: tuple[str, ...] = ()
     """Components that the batch used, and that no patch for the pattern has been aimed at yet."""
-    is_fallback: bool = False
-    """It was turned down as a parent, in the hope of a cleaner cure, but may win if nothing better comes."""
 
     @property
-    def fixed(self) -> bool:
-        return self.cure > 0.5
-
-    @property
-    def is_kept(self) -> bool:
-        return self.outcome == "accepted" or self.is_fallback
-
-    @property
-    def won_its_batch(self) -> bool:
-        pairs = zip(self.before, self.after, strict=False)
-        return sum(new - old for old, new in pairs if old is not None and new is not None) > 0
+    def was_asked(self) -> bool:
+        """A writer was given a brief for it."""
+        return self.outcome in ("accepted", "rejected", "no_patch")
 
 
 @dataclass(frozen=True)
@@ -79,17 +70,9 @@ class Arm:
     share: float = 0.0
     """The estimated share of all scenarios that fail with it now."""
     persistence: float = 1.0
-    """How often one of its failures comes back when nothing has changed."""
-    repeats: int = 0
-    """The repeats of its failures that this rests on."""
+    """How often one of its failures is still there when it is run again."""
     resisted: float = 0.0
-    """Patches that failed to cure it. One that cured it in part counts in part."""
-    declined: int = 0
-    """Briefs that got no patch since one was last kept."""
-    is_declined: bool = False
-    """Brief after brief for it has got no patch that could be run."""
-    chances: Mapping[str, float] = field(default_factory=dict)
-    """For each of its scenarios, the chance that the parent fails it with this pattern."""
+    """Briefs for it that brought no cure. A kept patch that cured it in part counts in part."""
     latest: tuple[str, ...] = ()
     """The slots of its latest failures."""
 

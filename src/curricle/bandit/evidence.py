@@ -12,7 +12,6 @@ from curricle.bandit.arms import Arm, Odds, Rater, Situation
 
 _FIXABLE = 0.65  # The prior that any patch can cure a pattern.
 _TRY_FAILS = 0.45  # The chance that one try fails all the same.
-_DECLINED = 0.8  # For each brief that got no patch, so that other patterns get their turn.
 _GREED = 12  # Odds go with this power of worth: close calls are shared, clear ones are not.
 _MODEL_WEIGHT = 2.0  # A model's rating counts as this many scenarios of evidence.
 
@@ -24,7 +23,7 @@ class Memory(Journal, Protocol):
 def fix_chance(arm: Arm, fixable: float = _FIXABLE) -> float:
     """The posterior that a patch can cure it, after the tries that did not."""
     unlucky = fixable * _TRY_FAILS**arm.resisted
-    return float(unlucky / max(unlucky + 1 - fixable, 1e-9) * _DECLINED**arm.declined)
+    return float(unlucky / max(unlucky + 1 - fixable, 1e-9))
 
 
 def worth(rating: Rating) -> float:

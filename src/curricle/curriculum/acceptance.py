@@ -6,25 +6,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-from curricle._errors import InputError
-from curricle._records import SEED, Harness, Split
+from curricle._records import SEED, Harness
+from curricle._secrets import redact
 from curricle._spending.ledger import Ledger
-from curricle.bandit.arms import Arm, Attempt, Outcome
+from curricle._wording import counted
+from curricle.bandit.arms import Attempt, Outcome
 from curricle.bandit.history import Run
 from curricle.curriculum import facts
-from curricle.curriculum.allocation import Allocation
+from curricle.curriculum.checks import NOT_RUN, Checks
 from curricle.curriculum.patches import candidate_id, short_diff
 from curricle.curriculum.record import Record
 from curricle.curriculum.records import Patch, Verdict
 from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.screening import NOT_RUN, Pairs, Screening
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
-from curricle.evaluation.gains.model import Normal
 
-_BENEFIT_OF_DOUBT = 0.3  # Standard deviations. A patch that may be as good as its parent stays in the race.
-_STEADY = 0.75  # A pattern whose failures come back less often than this is often cured by luck.
 _NO_PATCH = "the optimizer offered no patch"
 _UNCHANGED = "it changed nothing"
 _REPEATED = "the same harness has been tried before"
@@ -38,16 +35,14 @@ class Acceptance:
         rollouts: Rollouts,
         triage: Triage,
         selection: Selection,
-        allocation: Allocation,
+        checks: Checks,
         settings: Settings,
         check: Callable[[Harness, Harness], str | None],
     ) -> None:
         """`check(harness, parent)` says why a harness is not worth a rollout, if it is not."""
         self._record, self._state, self._history = record, record.state, record.state.history
         self._ledger, self._rollouts, self._triage = ledger, rollouts, triage
-        self._selection, self._allocation, self._settings, self._check = selection, allocation, settings, check
-        self._screening = Screening(record, rollouts, allocation)
-        self._weighs_evidence = settings.method == "default" and settings.samples_adaptively
+        self._selection, self._checks, self._settings, self._check = selection, checks, settings, check
 
     def refusal(self, brief: facts.Briefed, patch: Patch) -> str | None:
         parent, lineage = self._ledger.harnesses[brief.parent], self._state.lineage
@@ -56,143 +51,101 @@ class Acceptance:
         if patch.harness == parent:
             return _UNCHANGED
         name = SEED if patch.harness == self._ledger.harnesses[SEED] else candidate_id(patch.harness)
-        # One that never got past its batch may have been meant for another, or have met an outage.
-        has_run = all(scenario in self._history.by_candidate[name] for scenario in brief.scenarios)
-        was_judged = name in lineage.edits or (has_run and not self._met_an_outage(name))
-        if (
-            name in lineage
-            and (lineage.parent(name) != brief.parent or was_judged)
-            and not self._is_insisted(name, brief)
-        ):
+        if name in lineage and (lineage.parent(name) != brief.parent or self._was_judged(name, brief)):
             return _REPEATED
         return self._check(patch.harness, parent)
 
     def judge(self, brief: facts.Briefed, patch: Patch) -> Verdict:
-        before = [run for run in map(self._history.run, brief.slots) if run]
+        before, examples = (
+            list(filter(None, map(self._history.run, slots))) for slots in (brief.slots, brief.examples)
+        )
         if patch.reran_parent:
             self._rollouts.run(brief.parent, "train", brief.scenarios, "pull")
         attempt = Attempt(self._state.step, tuple(brief.scenarios), "rejected", tuple(run.score for run in before))
         if (reason := self.refusal(brief, patch)) or patch.harness is None:
             outcome: Outcome = "no_patch" if patch.harness is None or reason == _UNCHANGED else "rejected"
-            attempt = replace(attempt, outcome=outcome, reason=reason or "", repeated=reason == _REPEATED)
-            return self._put_on_record(brief, patch, attempt, before, [])
-        if (known := candidate_id(patch.harness)) in self._state.lineage.edits:
-            reason = f"the optimizer has no better try to offer; {self._gain(known)}"
-            attempt = replace(attempt, outcome="accepted", candidate=known, reason=reason)
-            return self._put_on_record(
-                brief, patch, replace(attempt, cure=self._state.lineage.edits[known].cure or 0), before, []
-            )
-        arms = self._triage.arms(brief.parent)
-        shown = [*brief.scenarios, *(run.scenario for run in map(self._history.run, brief.examples) if run)]
-        candidate = self._register(patch.harness, brief.parent, shown)
+            return self._put_on_record(brief, patch, replace(attempt, outcome=outcome, reason=reason or ""), before, [])
+        candidate = self._register(patch.harness, brief.parent, [run.scenario for run in [*before, *examples]])
         after = self._rollouts.train(candidate, brief.scenarios, "patch")
-        attempt = self._test(replace(attempt, candidate=candidate), before, after, arms)
-        return self._put_on_record(brief, patch, attempt, before, after)
-
-    def enter(self, harness: Harness, parent: str) -> Verdict:
-        """A harness edited by hand has no batch to win. It is kept, and must earn its place like any other."""
-        if problem := self._check(harness, harness):
-            raise InputError(f"The harness cannot join the run: {problem}.")
-        brief, candidate = facts.Briefed(-1, parent, None, (), (), ""), self._register(harness, parent, ())
-        attempt = Attempt(self._state.step, (), "rejected", candidate=candidate)
-        if not (reason := self._broken_pin(candidate)):
-            if candidate not in self._state.gains.slots:
-                self._record.add(facts.Entered(candidate, {}, 0.0, None))
-            self._selection.validate(candidate, by_hand=True)
-            attempt, reason = replace(attempt, outcome="accepted"), f"it was edited by hand; {self._gain(candidate)}"
-        return self._put_on_record(brief, Patch(harness), replace(attempt, reason=reason), [], [])
-
-    def _test(self, attempt: Attempt, before: Sequence[Run], after: Sequence[Run], arms: Sequence[Arm]) -> Attempt:
-        candidate, screening, results = attempt.candidate or "", self._screening, {run.scenario: run for run in after}
-        pairs: Pairs = [(run, results[run.scenario]) for run in before if run.scenario in results]
-        if not pairs:
-            return replace(attempt, reason=f"its batch {NOT_RUN}")
-        old, new = (fmean(pair[side].score for pair in pairs) for side in (0, 1))
-        reason, runs = f"its batch went from {old:.0%} to {new:.0%}", 1
-        attempt = replace(attempt, after=tuple(getattr(results.get(name), "score", None) for name in attempt.scenarios))
-        if new <= old:
-            return replace(attempt, reason=f"it cured nothing: {reason}" if self._weighs_evidence else reason)
-        if broken := self._broken_pin(candidate):
-            return replace(attempt, cure=screening.cure(pairs, arms), reason=broken)
-        if self._weighs_evidence and self._state.is_noisy(self._settings.noisy):
-            pairs, runs = screening.repeat_cures(candidate, pairs, arms)
-            reason += f", and to {fmean(run.score for _, run in pairs):.0%} when run again" * (runs > 1)
-        doses = screening.doses(pairs, arms)
-        cure = on_batch = screening.cure(pairs, arms, runs)
-        if self._weighs_evidence and "carry-over" not in self._settings.without:
-            cure, said = screening.carry_over(candidate, cure, doses)
-            reason += said
-        if self._weighs_evidence and self._settings.arms != "pattern":
-            # A scenario or a category is no cause, so how much of it went says nothing of the patch's worth.
-            self._record.add(facts.Entered(candidate, {}, 0.0, None))
+        scores = {run.scenario: run.score for run in after}
+        attempt = replace(attempt, candidate=candidate, after=tuple(map(scores.get, brief.scenarios)))
+        if not after:
+            cure, reason = 0.0, f"its batch {NOT_RUN}"
+        elif self._settings.method == "default" and self._settings.samples_adaptively:
+            cure, reason = self._cure(candidate, brief.parent, list(scores), examples)
         else:
-            screening.enter(candidate, on_batch, cure, doses)
-        if not self._weighs_evidence:
-            self._selection.validate(candidate)
-            return replace(attempt, outcome="accepted", cure=cure, reason=reason)
-        arms_left = sum(bool(arm.failing) for arm in arms)
-        return self._weigh(replace(attempt, cure=cure, reason=reason), before[0].candidate, arms_left)
+            cure, reason = _improvement(before, after)
+        attempt = replace(attempt, cure=cure, reason=reason)
+        return self._put_on_record(brief, patch, self._admit(attempt, brief.parent) if cure else attempt, before, after)
 
-    def _weigh(self, attempt: Attempt, parent: str, arms: int) -> Attempt:
-        """Build on it if it is worth more than its parent, and than waiting for the same cure with the usual damage."""
-        gains, without, damage, said = self._state.gains, self._settings.without, 0.0, ""
+    def judge_without_batch(self, patch: Patch, parent: str) -> Verdict:
+        """For an edit by hand, or a patch whose batch has lost its scores. It is checked like any other."""
+        brief, attempt = facts.Briefed(-1, parent, None, (), (), ""), Attempt(self._state.step, (), "rejected")
+        if patch.harness is None or patch.harness in (self._ledger.harnesses[name] for name in self._state.kept):
+            attempt = replace(attempt, reason=_NO_PATCH if patch.harness is None else _REPEATED)
+        elif problem := self._check(patch.harness, patch.harness):
+            attempt = replace(attempt, reason=problem)
+        else:
+            attempt = self._admit(replace(attempt, candidate=self._register(patch.harness, parent, ())), parent)
+        return self._put_on_record(brief, patch, attempt, [], [])
+
+    def _cure(self, candidate: str, parent: str, batch: Sequence[str], examples: Sequence[Run]) -> tuple[float, str]:
+        """If the batch shows no cure, and luck could not fake one, a few more of the failures shown are tried."""
+        cured, tried = self._checks.cures(candidate, parent, batch), len(batch)
+        if not cured and not self._state.evidence.is_noisy:
+            more = [run.scenario for run in examples if run.candidate == parent and self._history.failed(run)]
+            runs = self._rollouts.train(candidate, more[: min(self._settings.batch_size, self._checks.room)], "patch")
+            cured, tried = self._checks.cures(candidate, parent, [run.scenario for run in runs]), tried + len(runs)
+        return len(cured) / tried, f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
+
+    def _admit(self, attempt: Attempt, parent: str) -> Attempt:
         candidate = attempt.candidate or ""
-        if "regression" not in without and _may_be_as_good(gains.difference(candidate, parent)):
-            splits: list[Split] = ["train"] if "validation" in without else ["train", "validation"]
-            damage, said = self._screening.damage(candidate, splits, self._state.is_noisy(self._settings.noisy))
-        self._selection.validate(candidate)
-        gain, retry = gains.difference(candidate, parent), self._allocation.retry_chance(arms)
-        reason = f"{attempt.reason}{said}; {self._gain(candidate)}"
-        if not _may_be_as_good(gain):
-            return replace(attempt, reason=reason)
-        if damage > 0 and gain.mean < retry * (gain.mean + damage):
-            reason += "; another try may break less, so this one is only a fallback"
-            return replace(attempt, is_fallback=True, reason=reason)
-        return replace(attempt, outcome="accepted", reason=reason)
+        if broken := self._checks.broken_pin(candidate, parent):
+            return replace(attempt, reason=f"{attempt.reason}; {broken}")
+        is_kept, said = self._selection.admit(candidate, parent)
+        before, failed = self._history.by_candidate[parent], self._history.failed
+        runs = self._history.by_candidate[candidate].items()
+        return replace(
+            attempt,
+            outcome="accepted" if is_kept else "rejected",
+            reason="; ".join(filter(None, [attempt.reason, said])),
+            broken=tuple(name for name, run in runs if name in before and failed(run) and not failed(before[name])),
+        )
 
-    def _broken_pin(self, candidate: str) -> str | None:
-        settings = self._settings
-        return self._screening.broken_pin(candidate, settings.pinned_scenarios, settings.noisy is not False)
-
-    def _is_insisted(self, candidate: str, brief: facts.Briefed) -> bool:
-        """The optimizer has offered it again, and it is neither clearly worse than its parent nor likely luck."""
-        state = self._state
-        if candidate in state.kept.keys() - state.fallbacks or candidate not in state.gains.slots:
-            return False
-        gain = state.gains.difference(candidate, brief.parent)
-        is_flaky = any(arm.id == brief.arm and arm.persistence < _STEADY for arm in self._triage.arms(brief.parent))
-        return state.lineage.parent(candidate) == brief.parent and gain.mean + gain.sd > 0 and not is_flaky
-
-    def _met_an_outage(self, candidate: str) -> bool:
-        reasons = [one.reason for one in self._state.statistics.attempts if one.candidate == candidate]
-        return not reasons or reasons[-1].endswith(NOT_RUN)
+    def _was_judged(self, candidate: str, brief: facts.Briefed) -> bool:
+        """One that mended nothing may have been meant for another batch, and one that met an outage had no trial."""
+        attempts = [one for one in self._state.statistics.attempts if one.candidate == candidate]
+        if not attempts or attempts[-1].reason.endswith(NOT_RUN):
+            return candidate in self._state.kept
+        has_run = all(scenario in self._history.by_candidate[candidate] for scenario in brief.scenarios)
+        return has_run or bool(attempts[-1].cure) or not attempts[-1].scenarios
 
     def _register(self, harness: Harness, parent: str, shown: Sequence[str]) -> str:
         self._ledger.register(candidate := candidate_id(harness), harness, parent)
         self._record.add(facts.Written(candidate, parent, shown))
         return candidate
 
-    def _gain(self, candidate: str) -> str:
-        gain = self._state.gains.difference(candidate, self._state.lineage.parent(candidate) or SEED)
-        return f"its gain over its parent is put at {100 * gain.mean:+.1f} ± {196 * gain.sd:.1f} points"
-
     def _put_on_record(
         self, brief: facts.Briefed, patch: Patch, attempt: Attempt, before: Sequence[Run], after: Sequence[Run]
     ) -> Verdict:
-        history, candidate, accepted = self._history, attempt.candidate, attempt.is_kept
+        history, candidate, accepted = self._history, attempt.candidate, attempt.outcome == "accepted"
         old, new = self._ledger.harnesses[brief.parent], patch.harness or self._ledger.harnesses[brief.parent]
         changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-        components, figures = tuple(dict.fromkeys([*patch.components, *changed])), None
-        attempt = replace(attempt, diff=short_diff(old, new), components=components, untried=tuple(patch.untried))
-        if candidate in self._state.lineage.edits:
-            estimate, of_parent = self._selection.estimate(candidate), self._selection.estimate(brief.parent)
-            attempt = replace(attempt, parent_score=round(of_parent.mean, 4), child_score=round(estimate.mean, 4))
-            figures = {**asdict(estimate), "horvitz_thompson": self._selection.horvitz_thompson(candidate)}
+        attempt = replace(
+            attempt,
+            diff=short_diff(old, new),
+            note=redact(patch.note),
+            components=tuple(dict.fromkeys([*patch.components, *changed])),
+            untried=tuple(patch.untried),
+        )
+        score, of_parent = (self._selection.validation(one) if one else None for one in (candidate, brief.parent))
+        if score and of_parent:
+            attempt = replace(attempt, parent_score=round(of_parent.mean, 4), child_score=round(score.mean, 4))
         arm = brief.arm and self._triage.book.resolve(brief.arm)
         targets = [run.slot for run in before if arm in history.patterns(run)]
         index, spent = brief.index if brief.index >= 0 else None, self._ledger.budget.spent
         shares = self._triage.still_shown(after)
-        self._record.add(facts.Attempted(asdict(attempt), index, arm, targets, shares, spent, patch.usd or 0.0))
+        self._record.add(facts.Attempted(attempt, index, arm, targets, shares, spent, patch.usd or 0.0))
         if arm:
             self._triage.book.record_pull(
                 arm, attempt.step, attempt.scenarios, candidate, attempt.outcome, attempt.reason
@@ -211,11 +164,15 @@ class Acceptance:
             after=fmean(run.score for run in after) if after else None,
             failures=sum(map(history.failed, before)),
             converted=sum(history.failed(run) and not history.failed(results.get(run.scenario, run)) for run in before),
-            validation=figures,
+            validation=score and asdict(score),
         )
         rollouts = [self._ledger.read(results[name].slot) if name in results else None for name in brief.scenarios]
         return Verdict(candidate, accepted, attempt.reason, rollouts if candidate else [])
 
 
-def _may_be_as_good(gain: Normal) -> bool:
-    return gain.mean + _BENEFIT_OF_DOUBT * gain.sd > 0
+def _improvement(before: Sequence[Run], after: Sequence[Run]) -> tuple[float, str]:
+    """The published rule: the mean on the batch must rise. If it does, this gives the share of scores that rose."""
+    scores = {run.scenario: run.score for run in before}
+    old, new = fmean(scores[run.scenario] for run in after), fmean(run.score for run in after)
+    rose = fmean(run.score > scores[run.scenario] for run in after)
+    return rose * (new > old), f"its batch went from {old:.0%} to {new:.0%}"

@@ -1,31 +1,35 @@
-"""A batch as the optimizer is told of it, with what it needs to mend the pattern and break nothing."""
+"""What a writer is told: the pattern and its batch, other failures, some passes, and what earlier patches did."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from heapq import nlargest
-from itertools import chain, filterfalse, islice
-from operator import attrgetter
+from dataclasses import replace
+from itertools import chain, islice, zip_longest
 
 from curricle._items import as_text
 from curricle._models.tokens import clip, count_tokens
 from curricle._records import Harness, Item, Rollout
+from curricle._secrets import redact
 from curricle._wording import counted
-from curricle.bandit.arms import Arm
+from curricle.bandit.arms import Arm, Attempt
 from curricle.bandit.history import Run
 from curricle.curriculum import facts
 from curricle.curriculum.records import Brief, Example
-from curricle.curriculum.screening import HELD_OUT
 from curricle.curriculum.state import State
 from curricle.curriculum.triage import Triage
 
-_EXAMPLE_TOKENS = 1000  # For all examples beyond the batch, so that a small model's context holds the brief.
-_MORE_FAILURES = _PASSES = 2
-_PASSES_COMPARED = 200  # The latest, so that a brief costs the same however long the run.
-_PATCHES_SHOWN = 3
-_INPUTS_SHOWN, _INPUT_TOKENS = 2, 30
+_FAILURES, _PASSES, _PATCHES = 20, 3, 3
+_TOKENS = 5000  # For the examples beyond the batch, so that a small model's context holds the brief.
+_LATEST = 60  # Of a pattern's failures. Looking no further keeps a step's cost from growing with the run.
+_INPUT_TOKENS = 30
+
+
+def least_shown(state: State, parent: str, scenarios: Sequence[str]) -> list[str]:
+    """Those that the parent's line has not seen first, and among equals those that need no new rollout."""
+    times, own = state.statistics.times_shown, state.history.by_candidate[parent]
+    return sorted(
+        scenarios[-_LATEST:], key=lambda one: (state.lineage.has_seen(parent, one), times[one], one not in own)
+    )
 
 
 class Briefs:
@@ -41,19 +45,33 @@ class Briefs:
         self._scenarios, self._harnesses, self._read = scenarios, harnesses, read
 
     def examples(self, batch: Sequence[Run], arm: Arm) -> list[str]:
-        """The slots of rollouts worth showing too. Whatever is shown is no evidence later, so enough is kept back."""
-        parent, lineage, history = batch[0].candidate, self._state.lineage, self._history
-        taken, own = {run.scenario for run in batch}, history.by_candidate[batch[0].candidate]
-        seen = set(lineage.seen_by(parent))
-        failures = [name for name in history.may_show(parent, arm.id, arm.failing) if name in own and name not in taken]
-        spare = len(set(arm.failing) - taken - seen) - 2 * HELD_OUT
-        unseen = list(filterfalse(seen.__contains__, failures))[: max(spare, 0)]
-        more = [own[name] for name in [*filter(seen.__contains__, failures), *unseen][:_MORE_FAILURES]]
+        """The slots of the rollouts to show beside the batch. The patterns take turns, the largest first."""
+        state, parent = self._state, batch[0].candidate
+        standing, taken = self._history.standing(parent), {run.scenario for run in batch}
+
+        def current(one: Arm) -> list[Run]:
+            """A failure that an ancestor's writer was shown may be gone, unless the parent has failed it too."""
+            names = least_shown(state, parent, one.failing)
+            runs = [standing.latest[name] for name in names if name in standing.latest and name not in taken]
+            return [run for run in runs if run.candidate == parent or not state.lineage.has_seen(parent, run.scenario)]
+
+        others = sorted((one for one in self._triage.arms(parent) if one.id != arm.id), key=lambda one: -one.share)
+        own = current(arm)
+        # A writer attends to what it sees most, so no other pattern gets as many examples as the chosen one.
+        most = max(len(batch) + len(own) - 1, 1)
+        turns = zip_longest(own, *(current(one)[:most] for one in others[:_FAILURES] if one.status != "stuck"))
+        last = next((one for one in reversed(state.statistics.attempts) if one.was_asked), None)
+        broken = [standing.latest[name] for name in (last.broken if last else ()) if name in standing.latest]
+        failures = dict.fromkeys([*filter(self._history.failed, broken), *filter(None, chain.from_iterable(turns))])
+        passing = (standing.latest[name] for name in reversed(standing.passing))
+        passes = dict.fromkeys([*(run for run in broken if run not in failures), *islice(passing, _PASSES)])
         slots, tokens = [], 0
-        for run in [*more, *self._similar_passes(batch)]:
+        for run in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
+            if run.scenario in taken or not state.is_usable(("train", run.scenario)):
+                continue
             rollout = self._read(run.slot)
             texts = (self._scenarios[run.scenario].input, rollout.feedback, rollout.output, rollout.trace)
-            if tokens + (size := sum(count_tokens(as_text(text)) for text in texts if text)) <= _EXAMPLE_TOKENS:
+            if tokens + (size := sum(count_tokens(as_text(text)) for text in texts if text)) <= _TOKENS:
                 slots.append(run.slot)
                 tokens += size
         return slots
@@ -62,62 +80,40 @@ class Briefs:
         batch, examples = (
             [run for run in map(self._history.run, slots) if run] for slots in (fact.slots, fact.examples)
         )
-        failed = (one for one in reversed(arm.attempts if arm else ()) if one.outcome in ("rejected", "no_patch"))
-        attempts = list(islice(failed, _PATCHES_SHOWN))[::-1]
         heading = arm and f"Recurring weakness, seen in {counted(len(arm.scenarios), 'scenario')}: {arm.label}"
-        line = self._state.lineage.line(fact.parent)[1:]
+        attempts, statistics = arm.attempts if arm else (), self._state.statistics
+        failed = [one for one in attempts[-_LATEST:] if one.was_asked and one.outcome != "accepted"]
+        failed += [one for one in statistics.attempts[-1:] if one.outcome == "rejected" and one not in failed and arm]
         return Brief(
             step=self._state.step,
             parent_id=fact.parent,
             parent=dict(self._harnesses[fact.parent]),
-            scenarios=[self._scenarios[name] for name in fact.scenarios],
+            scenarios=[self._item(name) for name in fact.scenarios],
             rollouts=[self._read(slot) for slot in fact.slots],
             reason=fact.reason,
             pattern_id=arm.id if arm else fact.arm,
             pattern=f"{heading}\n{arm.description}".strip() if arm else "",
-            failed_attempts=[f"turned down because {a.reason}.\n{a.diff}".strip() for a in attempts],
+            failed_attempts=[self._told(one, f"turned down because {one.reason}.") for one in failed[-_PATCHES:]],
             index=fact.index,
             labels=[self._triage.label(run) for run in batch],
-            examples=[
-                Example(self._scenarios[r.scenario], self._read(r.slot), self._triage.label(r)) for r in examples
-            ],
-            kept_patches=list(filter(None, map(self._effects, line[-_PATCHES_SHOWN:]))) if arm else (),
-            tried_components=list(chain(*map(attrgetter("components"), arm.attempts))) if arm else (),
+            examples=[Example(self._item(r.scenario), self._read(r.slot), self._triage.label(r)) for r in examples],
+            kept_patches=[self._kept(one, fact.parent) for one in statistics.accepted[-_PATCHES:]] if arm else (),
+            tried_components=[name for one in attempts for name in one.components],
         )
 
-    def _similar_passes(self, batch: Sequence[Run]) -> list[Run]:
-        """By the words that their inputs share with the batch's. One that was shown before costs no evidence."""
-        parent, lineage, history = batch[0].candidate, self._state.lineage, self._history
-        wanted = set().union(*(self._words(run) for run in batch))
-        passes: dict[str, Run] = {}
-        for name in reversed(lineage.line(parent)):
-            for run in reversed(history.by_candidate[name].values()):
-                if len(passes) < _PASSES_COMPARED:
-                    passes.setdefault(run.scenario, run)
-                else:
-                    break
+    def _item(self, scenario: str) -> Item:
+        return replace(self._scenarios[scenario], input=redact(self._scenarios[scenario].input))
 
-        def similarity(run: Run) -> float:
-            words = self._words(run)
-            return len(words & wanted) / (len(words) + 1) * (1 + lineage.has_seen(parent, run.scenario))
+    def _kept(self, attempt: Attempt, parent: str) -> str:
+        candidate, state = attempt.candidate or "", self._state
+        if state.lineage.descends(parent, candidate):
+            return self._told(replace(attempt, diff=""), f"In this harness: {attempt.reason}.")
+        why = state.left_behind.get(candidate, "another patch of the same parent was built on")
+        return self._told(attempt, f"Not in this harness, because {why}. At the time, {attempt.reason}.")
 
-        return nlargest(_PASSES, (run for run in passes.values() if not history.failed(run)), key=similarity)
-
-    def _words(self, run: Run) -> set[str]:
-        return set(re.findall(r"\w+", self._scenarios[run.scenario].input[:1000].lower()))
-
-    def _effects(self, candidate: str) -> str:
-        """What a kept patch mended and broke, on the scenarios that its parent has run too."""
-        history, parent = self._history, self._state.lineage.parent(candidate) or ""
-        before, after = history.by_candidate[parent], history.by_candidate[candidate]
-        pairs = [(before[name], after[name]) for name in history.run_by_both(parent, candidate)]
-        mended = [old for old, new in pairs if history.failed(old) and not history.failed(new)]
-        broken = [new for old, new in pairs if history.failed(new) and not history.failed(old)]
-        parts = []
-        if mended:
-            [(label, _)] = Counter(map(self._triage.label, mended)).most_common(1)
-            parts.append(f"mended {counted(len(mended), 'scenario')}, most often: {clip(label, _INPUT_TOKENS)}")
-        if broken:
-            inputs = (clip(self._scenarios[run.scenario].input, _INPUT_TOKENS) for run in broken[:_INPUTS_SHOWN])
-            parts.append(f"broke {counted(len(broken), 'scenario')}, such as: {' | '.join(inputs)}")
-        return f"One {'; it '.join(parts)}" if parts else ""
+    def _told(self, attempt: Attempt, outcome: str) -> str:
+        """A diff is given only if it is whole, so that it could be applied again."""
+        known = [name for name in attempt.broken if name in self._scenarios][:_PASSES]
+        inputs = " | ".join(clip(self._item(name).input, _INPUT_TOKENS) for name in known)
+        parts = [outcome, attempt.note and f"Its note: {attempt.note}", inputs and f"It broke, for one: {inputs}"]
+        return "\n".join(filter(None, [*parts, attempt.diff * (not attempt.diff.endswith("[...]"))]))

@@ -1,12 +1,16 @@
-"""What a run records of itself. The state is built from these alone, so their names and fields are the file format."""
+"""What a run records of itself. The state is built from these alone."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, get_args
 
+from pydantic import TypeAdapter
+
 from curricle._records import Split
+from curricle.bandit.arms import Attempt
 
 
 @dataclass(frozen=True)
@@ -64,37 +68,25 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Entered:
-    """A candidate joins the comparison. The other fields are those of `Edit`."""
+class WentBack:
+    """Briefs are to build on this candidate, and no longer on the one that was last accepted."""
 
     candidate: str
-    aim: Mapping[str, float]
-    share: float
-    cure: float | None
-    promise: float | None = None
+    reason: str
 
 
 @dataclass(frozen=True)
-class CarriedOver:
-    """A cure was tried on failures that its patch was not shown: how many it should have taken away, and did."""
+class ScoresVoided:
+    """The evaluator has changed, so no earlier score may be compared with a later one."""
 
-    expected: float
-    gone: float
-
-
-@dataclass(frozen=True)
-class RegressionChecked:
-    """A patch was run on items that had passed."""
-
-    passes: int
-    broken: int
+    reason: str
 
 
 @dataclass(frozen=True)
 class Attempted:
-    """What came of a batch, as the fields of `Attempt`. It answers the brief `index`, if there was one."""
+    """What came of a batch. It answers the brief `index`, if there was one."""
 
-    attempt: Mapping[str, Any]
+    attempt: Attempt
     index: int | None = None
     arm: str | None = None
     targets: Sequence[str] = ()
@@ -165,9 +157,8 @@ Fact = (
     | Drawn
     | Briefed
     | Written
-    | Entered
-    | CarriedOver
-    | RegressionChecked
+    | WentBack
+    | ScoresVoided
     | Attempted
     | Rated
     | Refilled
@@ -178,4 +169,18 @@ Fact = (
     | Ended
     | Reopened
 )
-KINDS: dict[str, type[Fact]] = {kind.__name__: kind for kind in get_args(Fact)}
+_KINDS = {kind.__name__: kind for kind in get_args(Fact)}
+
+
+def write(fact: Fact) -> tuple[str, Mapping[str, Any]]:
+    return type(fact).__name__, vars(fact) | ({"attempt": vars(fact.attempt)} if isinstance(fact, Attempted) else {})
+
+
+def read(kind: str, fields: Mapping[str, Any]) -> Fact | None:
+    """A kind or a field that is no longer used is passed over, and a new field takes its default."""
+    return _reader(kind).validate_python(fields) if kind in _KINDS else None
+
+
+@cache
+def _reader(kind: str) -> TypeAdapter[Fact]:
+    return TypeAdapter(_KINDS[kind])

@@ -11,6 +11,10 @@ from curricle._records import SEED, Event
 from curricle._wording import counted
 
 SEED_WON = "No candidate was shown to be better than the seed, so the seed is returned."
+TOO_FEW = (
+    "There are too few items to hold any back, so patches are judged on the ones that their writer saw. "
+    "A gain may not carry over to others."
+)
 WORSE_ON_TEST = "The test shows the winner to be worse than the seed. Keep the seed."
 _ITEMS = {"train": "training scenario", "validation": "validation task", "test": "test task"}
 _log = logging.getLogger("curricle")
@@ -34,6 +38,8 @@ class Notices:
 
     def __call__(self, event: Event) -> None:
         data = event.data
+        if event.kind == "started" and not data["holds_back"]:
+            self._inform(TOO_FEW)
         if event.kind == "resumed":
             self._has_patches = data["patches"] > 0
             self._inform(f"Resuming: {counted(event.rollouts, 'recorded rollout')} will be reused at no cost.")

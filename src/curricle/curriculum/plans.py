@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from curricle.bandit.arms import Attempt
 from curricle.bandit.history import Run
@@ -43,6 +43,6 @@ class Plans:
         if any(map(self._state.history.failed, runs)):
             attempt = replace(attempt, outcome="not_shown", reason="some of the batch no longer failed in that way")
         if plan.action != "order":
-            self._record.add(facts.Attempted(asdict(attempt), None, plan.arm, (), self._triage.still_shown(runs)))
+            self._record.add(facts.Attempted(attempt, None, plan.arm, (), self._triage.still_shown(runs)))
         if plan.arm:
             self._triage.book.record_pull(plan.arm, attempt.step, scenarios, None, attempt.outcome, attempt.reason)

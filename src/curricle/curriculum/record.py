@@ -26,7 +26,7 @@ class Record:
         self._database, self._ledger, self._on_event, self._seed = database, ledger, on_event, settings.seed
         self._facts: list[tuple[int, facts.Fact]] = []
         self._events: list[Event] = []
-        stored = [(step, facts.KINDS[kind](**data)) for step, kind, data in read_facts(database)]
+        stored = [(step, fact) for step, kind, data in read_facts(database) if (fact := facts.read(kind, data))]
         excluded = next((fact.scenarios for _, fact in reversed(stored) if isinstance(fact, facts.Excluded)), ())
         scenarios, tasks = ([item.id for item in items] for items in (setup.train, setup.validation))
         self.state = State(scenarios, tasks, excluded, settings.normal_pass_mark, settings.seed)
@@ -66,7 +66,7 @@ class Record:
         with self._database.transaction():
             if settle:
                 self._ledger.settle()
-            add_facts(self._database, [(step, type(fact).__name__, vars(fact)) for step, fact in self._facts])
+            add_facts(self._database, [(step, *facts.write(fact)) for step, fact in self._facts])
             for event in self._events:
                 add_event(self._database, event)
             also()

@@ -41,9 +41,9 @@ class Brief:
     labels: Sequence[str] = ()
     """Each scenario's own failure pattern, which need not be the brief's. Empty for a pass."""
     examples: Sequence[Example] = ()
-    """Context beyond the batch, most useful first: more failures of the pattern, then similar scenarios that pass."""
+    """Context beyond the batch, most useful first: more failures, of this pattern and others, then passes."""
     kept_patches: Sequence[str] = ()
-    """What each earlier patch that was kept mended and broke."""
+    """The latest patches that were accepted: what each mended and broke, its note, and why if it has been dropped."""
     tried_components: Sequence[str] = ()
     """What earlier patches for the pattern changed or were aimed at, oldest first, once for each attempt."""
 
@@ -57,7 +57,7 @@ class Brief:
         """The pattern, its failed attempts and the patches that were kept, as text for the optimizer."""
         attempts = [f"Attempt {number}: {text}" for number, text in enumerate(self.failed_attempts, 1)]
         heading = ["These edits were tried and did not hold. Try something else."] if attempts else []
-        kept = ["Earlier edits that were kept:", *self.kept_patches] if self.kept_patches else []
+        kept = ["Earlier edits that were accepted:", *self.kept_patches] if self.kept_patches else []
         return "\n".join([self.pattern, *heading, *attempts, *kept]).strip()
 
 
@@ -95,8 +95,9 @@ class Kept:
     discovered_at: int
     """The rollouts spent by the time it was kept."""
     validation: Mapping[str, Sequence[Rollout]]
-    """Its rollouts that have a score, by task."""
+    """Its rollouts on a fair sample of the validation tasks, by task. It may be empty."""
     estimate: Score
+    """A prediction of its mean score, which must not be shown as a measurement."""
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,9 @@ class HeldOut:
 class Result:
     best_id: str
     best: Harness
-    validation: Score
-    """Optimistic, since it was used for choosing."""
-    seed_validation: Score
+    validation: Score | None
+    """Measured, but optimistic, since it was used for choosing. None if the budget left no rollouts to measure it."""
+    seed_validation: Score | None
     stopped: str
     """Why the search ended."""
     rollouts: int

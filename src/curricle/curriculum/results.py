@@ -19,7 +19,7 @@ class Results:
         state, ledger, whole = self._state, self._ledger, self._validation_rollouts
         kept = []
         for name, spent in state.kept.items():
-            tasks = state.validation[name]
+            tasks = {task: state.validation[name][task] for task in self._selection.validated_tasks(name)}
             whole |= {
                 run.slot: ledger.read(run.slot) for runs in tasks.values() for run in runs if run.slot not in whole
             }
@@ -33,8 +33,8 @@ class Results:
         return Result(
             best_id=best,
             best=dict(self._ledger.harnesses[best]),
-            validation=self._selection.estimate(best),
-            seed_validation=self._selection.estimate(SEED),
+            validation=self._selection.validation(best, beside=SEED),
+            seed_validation=self._selection.validation(SEED, beside=best),
             stopped=state.ending.reason if state.ending else "The search has not ended.",
             rollouts=budget.spent,
             usd=budget.usd,

@@ -17,11 +17,12 @@ from curricle._errors import InputError, OverBudget, Paused, StoreError
 from curricle._records import SEED, Event, Harness, Item, Rollout, Setup, Split
 from curricle._spending.budget import Limits
 from curricle._spending.ledger import Ledger
-from curricle.curriculum import facts, identity
+from curricle.curriculum import facts, identity, recheck
 from curricle.curriculum.acceptance import Acceptance
 from curricle.curriculum.allocation import Allocation, expected_patches
 from curricle.curriculum.batches import DefaultPlanner
 from curricle.curriculum.briefs import Briefs
+from curricle.curriculum.checks import Checks
 from curricle.curriculum.held_out import held_out
 from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import Patches, candidate_id
@@ -34,7 +35,7 @@ from curricle.curriculum.record import Record
 from curricle.curriculum.records import Brief, Kept, Patch, Result, Verdict
 from curricle.curriculum.results import Results
 from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.selection import ByPosterior, ByPreset, Selection
+from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
 from curricle.patterns.book import PatternBook
@@ -71,6 +72,8 @@ class Search:
         self.database, self._setup, self.settings = identity.open_run(run_dir, setup, settings)
         try:
             self.reload()
+            self._had_ended = bool(self._state.ending and self._state.ending.final)
+            self._has_rechecked = False
         except BaseException:
             self.database.close()
             raise
@@ -78,6 +81,8 @@ class Search:
     def step(self) -> list[Brief]:
         """Take a step, or finish one that is half done. It asks for no patch if it only drew, or ended the search."""
         with self._ending_when_spent():
+            if not self._state.briefs:
+                self._recheck_scores()
             if self._state.ending:
                 self._record.add(facts.Reopened())
             if self._state.briefs:  # With no commit, so that what was paid to judge one still waits for it.
@@ -100,11 +105,15 @@ class Search:
         """Judge patches for some of the open briefs."""
         verdicts: list[Verdict] = []
         with self._ending_when_spent():
+            self._recheck_scores()
             for brief, patch in zip(briefs, patches, strict=True):
-                verdict = self._acceptance.judge(self._state.briefs[brief.index], patch)
+                if fact := self._state.briefs.get(brief.index):
+                    verdict = self._acceptance.judge(fact, patch)
+                else:
+                    verdict = self._acceptance.judge_without_batch(patch, brief.parent_id)
                 if not self._state.briefs:
                     if self._may_end_early:
-                        self._selection.prepare_to_stop()
+                        self._selection.validate_winner()
                     self._tell_standing()
                 self._commit()
                 verdicts.append(verdict)
@@ -118,6 +127,8 @@ class Search:
         if final and (self._state.plans or self._state.briefs):
             self._triage.take_edits()  # No step can begin to take them, and they would reopen the search for ever.
         if run_off:
+            with self._pausing():
+                self._recheck_scores()
             self._rollouts.claim_the_rest(asked_only=True)  # The others are from a run-off that was killed.
             with self._pausing():
                 self._selection.run_off(spend_rest=spend_rest)
@@ -125,7 +136,7 @@ class Search:
         winner = self.winner
         self._triage.note_statuses(self._triage.arms(winner))
         self._record.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
-        estimates = {name: asdict(self._selection.estimate(name)) for name in self._state.kept}
+        estimates = self._validation_scores(winner)
         gain = asdict(self._selection.gain(winner))
         self._record.tell("finished", best=winner, reason=reason, estimates=estimates, gain=gain)
         self._commit()
@@ -153,26 +164,30 @@ class Search:
         fits_mark = settings.method == "default" and settings.pass_mark is None
         self._rollouts = rollouts = Rollouts(ledger, record, triage, self._items, fits_mark)
         self._allocation = allocation = Allocation(ledger.budget, state, settings, self._may_end_early)
-        selecting = ByPosterior if settings.samples_adaptively else ByPreset
-        self._selection: Selection = selecting(record, rollouts, allocation, settings)
+        checks = Checks(record, rollouts, allocation, settings)
+        self._selection: Selection = (
+            ByEvidence(record, rollouts, checks, allocation, settings)
+            if settings.samples_adaptively
+            else ByPreset(record, rollouts, allocation, settings)
+        )
         planning = (
             OrderedPlanner if settings.order else DefaultPlanner if settings.method == "default" else PublishedPlanner
         )
         self._planner = planning(record, triage, allocation, Policies(settings, ledger.journal), settings)
         self._briefs = Briefs(state, triage, scenarios, ledger.harnesses, ledger.read)
-        self._plans = Plans(record, rollouts, triage, self._briefs, adds_examples=settings.method == "default")
-        self._acceptance = Acceptance(
-            record, ledger, rollouts, triage, self._selection, allocation, settings, self._check
-        )
+        is_wide = settings.method == "default" and "wide-briefs" not in settings.without
+        self._plans = Plans(record, rollouts, triage, self._briefs, adds_examples=is_wide)
+        self._acceptance = Acceptance(record, ledger, rollouts, triage, self._selection, checks, settings, self._check)
         self.patches = Patches(ledger, settings)
         self._results = Results(state, ledger, self._selection, triage)
 
     def start(self, by_hand: Harness | None = None) -> None:
         """Score a new run's seed, or take up what has changed in an old one. `by_hand` joins it as a candidate."""
+        newcomer = by_hand if by_hand is not None and self._is_new(by_hand) else None
         if not self._has_begun:
             self._open()
-        if by_hand is not None:
-            self._enter(by_hand)
+        if newcomer is not None:
+            self._enter(newcomer)
         self._has_begun = True
 
     def _open(self) -> None:
@@ -181,6 +196,7 @@ class Search:
         ceilings = {"max_rollouts": limits.rollouts, "max_usd": limits.usd}
         expected = expected_patches(setup, self.settings, limits.rollouts, limits.usd)
         opening = {"method": self.settings.method, "expected_patches": expected, **sizes, **ceilings}
+        opening["holds_back"] = not (self._state.evidence.trusts_shown or setup.overlapping)
         if self._state.started:
             self._on_event(record.event("resumed", {**opening, "patches": self._state.patches}))
             if self.database.meta("limits") != asdict(limits) and not self.finished:
@@ -194,21 +210,29 @@ class Search:
         else:
             self._score_seed(record.event("started", opening))
 
-    def _enter(self, harness: Harness) -> None:
-        """As a child of the winner so far, unless the run has judged it already."""
+    def _is_new(self, harness: Harness) -> bool:
+        """Whether the run has yet to judge it. Raises if it has, and cannot afford to."""
         was_entered = (one.candidate for one in self._state.statistics.attempts if not one.scenarios)
         if harness == self._setup.seed or candidate_id(harness) in {*self._state.kept, *was_entered}:
-            return
-        known, least = self._state.lineage, self._allocation.patch_rollouts + self._allocation.seed_tasks
+            return False
+        least = self._allocation.patch_rollouts + self._allocation.check_size
         if self._ledger.budget.left < least:
             raise InputError(
                 f"Too few rollouts are left to judge that harness. Raise the budget to at least {self.spent + least}, "
                 f"or better {self.spent + least + 2 * len(self._setup.validation)}."
             )
-        parent = (candidate_id(harness) in known and known.parent(candidate_id(harness))) or self.winner
+        return True
+
+    def _enter(self, harness: Harness) -> None:
+        """As a child of the winner so far."""
+        if problem := self._check(harness, harness):
+            raise InputError(f"The harness cannot join the run: {problem}.")
         with self._pausing():
+            self._recheck_scores()
+            known, name = self._state.lineage, candidate_id(harness)
             self._record.add(facts.Reopened())
-            self._acceptance.enter(harness, parent)
+            parent = (name in known and known.parent(name)) or self.winner
+            self._acceptance.judge_without_batch(Patch(harness, note="It was edited by hand."), parent)
         self._tell_standing()
         self._commit()
 
@@ -278,7 +302,7 @@ class Search:
         """The seed first, then the others in the order that they were kept."""
         return self._results.kept()
 
-    def result(self, test_repeats: int = 0) -> Result:
+    def result(self) -> Result:
         """The winner and the seed are run on the test tasks, as far as that has not been done."""
         result = self._results.result(best := self.winner)
         with self._pausing():
@@ -325,6 +349,26 @@ class Search:
         problem = self._setup.check(harness) if self._setup.check else None
         return problem and f"it cannot be run: {problem}"
 
+    def _recheck_scores(self) -> None:
+        """Once in a sitting, before anything new is compared with the scores of an earlier one."""
+        if self._has_rechecked:
+            return
+        if reason := recheck.why_scores_fell(self._ledger, self._setup, reopened=self._had_ended):
+            best, was_started = self.winner, self._state.started
+            self._record.add(facts.ScoresVoided(reason))
+            self._record.tell("voided", reason=reason)
+            self._record.commit(lambda: recheck.void_scores(self._ledger, self._setup))
+            self.reload()
+            if was_started:
+                with suppress(OverBudget):
+                    self._selection.score_seed()
+                    if best != SEED:
+                        self._selection.admit(best, SEED)
+                self._record.add(facts.Started())
+                self._tell_standing()
+                self._commit()
+        self._has_rechecked = True
+
     def _score_seed(self, started: Event) -> None:
         identity.note_inputs(self.database, self._setup, self._limits)
         add_aside(self.database, started)
@@ -332,6 +376,7 @@ class Search:
         self._ledger.register(SEED, self._setup.seed)
         try:
             with self._pausing():
+                self._recheck_scores()
                 self._selection.score_seed()
         except OverBudget:
             self._give_up_on_seed()
@@ -358,9 +403,13 @@ class Search:
 
     def _tell_standing(self) -> None:
         best = self.winner
-        self._record.tell(
-            "standing", best=best, **asdict(self._selection.estimate(best)), gain=asdict(self._selection.gain(best))
-        )
+        estimate, gain = asdict(self._selection.estimate(best)), asdict(self._selection.gain(best))
+        self._record.tell("standing", best=best, **estimate, gain=gain, estimates=self._validation_scores(best))
+
+    def _validation_scores(self, best: str) -> dict[str, object]:
+        """Of the best and the seed, on the same tasks, as far as they have been measured."""
+        scores = {name: self._selection.validation(name, beside) for name, beside in ((SEED, best), (best, SEED))}
+        return {name: asdict(score) for name, score in scores.items() if score}
 
     def _tell_aside(self, kind: str, **data: object) -> None:
         add_aside(self.database, event := self._record.event(kind, data))

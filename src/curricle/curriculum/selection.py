@@ -1,49 +1,41 @@
-"""Which candidate to build on, which to hand back, and the validation and checks that tell."""
+"""Which patches are kept, which candidate is built on, and which is handed back."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import takewhile
+from statistics import fmean
 from typing import Protocol
 
 from curricle._errors import OverBudget
-from curricle._records import SEED, Split
-from curricle.bandit.history import Run
+from curricle._records import SEED
+from curricle.curriculum import facts
 from curricle.curriculum.allocation import Allocation, validation_share
+from curricle.curriculum.checks import Checks
+from curricle.curriculum.evidence import SAME
 from curricle.curriculum.record import Record
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
-from curricle.evaluation.gains.checks import Checks
-from curricle.evaluation.gains.model import Key, Normal
+from curricle.evaluation.gate.intervals import mean_interval
+from curricle.evaluation.model import Normal
 from curricle.evaluation.score import Score
-from curricle.evaluation.validation.estimators import normal_interval
+from curricle.evaluation.validation.estimators import Z95, normal_interval
 from curricle.evaluation.validation.validator import Validator
 
-# In standard deviations of a candidate's gain over the seed.
-_OPTIMISM = 0.5  # Added when choosing a parent, since a line that may be good is worth finding out about.
-_CAUTION = 0.8  # Taken off when choosing the winner, so that the seed wins unless the evidence says otherwise.
-_VETO = 1.9  # A loss to the seed on the validation tasks alone that overrules the training scenarios.
-
-_OVERCONFIDENCE = 1.3  # Scores are not Gaussian, and the model's errors are about this much wider than it says.
-
-_USUAL_WINS = 0.5  # The share of patches that win their batch, if the writer can do something with their parent.
-_PRIOR_PATCHES = 4  # That belief weighs as much as this many patches of a parent.
-_HEIRS_WORTH = 0.4  # In standard deviations of a score: what a whole budget loses as that share falls by a factor e.
-
-_ROUND = 4  # Rollouts between two looks at the posterior, unless more can run at once.
-_ROUND_SHARE = 0.03  # Of the budget, the largest round.
-_REPEATS = 4  # The most runs of one candidate on one item, if scores are noisy.
-_RUN_OFF_WORTH = 1e-5  # With nothing else to buy, a check needs to gain only this many standard deviations a rollout.
-_RUN_OFF_PASSES = 2  # Over all items.
-_KEPT_FOR_THE_VETO = 40  # Rollouts that the run-off's checks leave. Fewer pairs would not show even a large loss.
+_CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
+_RUN_OFF_ROUNDS = 3
+_REPEATS = 4  # The most runs of one candidate on one task, if scores are noisy.
+_UNKNOWN = Score(0.5, 0.0, 1.0)
 
 
 class Selection(Protocol):
     def score_seed(self) -> None: ...
 
-    def validate(self, candidate: str, *, by_hand: bool = False) -> None:
-        """Spend on a candidate that has just entered."""
+    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
+        """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
 
     def parent(self) -> str: ...
 
@@ -52,178 +44,146 @@ class Selection(Protocol):
     def run_off(self, *, spend_rest: bool) -> None:
         """`spend_rest` is for a search that has no other use for its budget, and was not stopped by its caller."""
 
-    def prepare_to_stop(self) -> None:
-        """See that the winner is up to date, for a search that may end with no run-off."""
+    def validate_winner(self) -> None:
+        """Give it a validation score, for a search that may end with no run-off."""
 
     def score_fully(self, candidate: str) -> None: ...
 
+    def validated_tasks(self, candidate: str) -> list[str]:
+        """The validation tasks on which its scores are a fair sample."""
+
+    def validation(self, candidate: str, beside: str | None = None) -> Score | None:
+        """Measured, on tasks that `beside` has run too where the method pairs them. None if it has run too few."""
+
     def estimate(self, candidate: str) -> Score:
-        """Of its mean on the validation tasks."""
+        """Of its mean score, from all the evidence."""
 
     def gain(self, candidate: str) -> Score:
-        """Over the seed."""
-
-    def horvitz_thompson(self, candidate: str) -> float | None: ...
+        """An estimate too, over the seed."""
 
 
-class ByPosterior:
-    """The default: every rollout is evidence, and a check is bought while it is worth more than another patch."""
+class ByEvidence:
+    """The default. Every rollout on an item that the writer was not shown counts, through the score model."""
 
-    def __init__(self, record: Record, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
-        self._record, self._state, self._model = record, record.state, record.state.gains
-        self._rollouts, self._allocation, self._settings = rollouts, allocation, settings
-        parts: dict[Split, str] = {"train": "regression", "validation": "validation"}
-        items = {split: list(self._state.items[split]) for split in parts if parts[split] not in settings.without}
-        self._checks = Checks(self._model, self._state.lineage, items, self._may_run)
+    def __init__(
+        self, record: Record, rollouts: Rollouts, checks: Checks, allocation: Allocation, settings: Settings
+    ) -> None:
+        self._record, self._state, self._rollouts, self._checks = record, record.state, rollouts, checks
+        self._allocation, self._settings = allocation, settings
 
     def score_seed(self) -> None:
-        tasks = list(self._state.items["validation"])
-        size = min(self._allocation.seed_tasks, validation_share(self._settings, len(tasks)))
-        chosen = dict.fromkeys([*self._settings.pinned_tasks, *self._record.random("seed").sample(tasks, size)])
-        self._rollouts.run(
-            SEED, "validation", list(chosen)[: max(size, len(self._settings.pinned_tasks))], "validation"
-        )
+        pinned = self._settings.pinned_tasks
+        tasks = list(dict.fromkeys([*pinned, *self._state.task_order]))
+        self._rollouts.run(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
-    def validate(self, candidate: str, *, by_hand: bool = False) -> None:
-        with suppress(OverBudget):
-            self._score_on(candidate, self._first_tasks() if by_hand else self._settings.pinned_tasks, "validation")
-            self._check(self._allocation.rollout_price, self._allocation.check_limit, candidate)
+    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
+        check = self._checks.check(candidate, parent, needs_support=self.winner() == SEED)
+        if check.is_lost:
+            return False, str(check)
+        self._run([candidate], self._settings.pinned_tasks, "validation")
+        gain = self._state.estimates(candidate).gain(candidate, parent)
+        said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
+        return not check.has_fallen or gain.mean > 0, said
 
     def parent(self) -> str:
-        return max(self._possible_parents(), key=self._promise_as_parent)
+        """The patch that was last accepted, unless another candidate has since come to lead it."""
+        estimates, parent = self._state.estimates(), self._state.parent
+        if "going-back" not in self._settings.without and (leader := self._leader(parent)) != parent:
+            reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
+            self._record.add(facts.WentBack(leader, reason))
+            self._record.tell("went_back", candidate=leader, left=parent, reason=reason)
+        return self._state.parent
 
     def winner(self) -> str:
-        names = self._not_vetoed()
-        is_final = bool(self._validating_tasks()) and self._allocation.budget.left < 1
-        if is_final or len(names) < len(self._contenders()):
-            # With no budget to find out, or once training scenarios have misled, only what validation saw is trusted.
-            first = self._first_tasks()
-            names = [name for name in names if not self._lacking(name, first, 1)]
-        return self._best([name for name in names if name == SEED or self._model.scores_favour(name)], -_CAUTION)
+        """The leader, or its heirs for as long as they have scored no lower on anything."""
+        state, best = self._state, self._leader(SEED)
+        for name in state.contenders() if best != SEED else ():
+            if state.lineage.parent(name) == best and min(state.evidence.changes(name, best), default=-1) > -SAME:
+                best = name
+        return best
 
     def run_off(self, *, spend_rest: bool) -> None:
-        """Settle the choice, and spend what is still left on the validation scores of the winner and the seed."""
-        tasks, items = self._validating_tasks(), sum(map(len, self._state.items.values()))
+        """Run the winner beside its closest rival while the choice is in doubt, and then beside the seed."""
+        allocation, budget = self._allocation, self._allocation.budget
+        if "validation" in self._settings.without:
+            return
+        allowed = allocation.left if spend_rest else min(allocation.left, allocation.run_off)
+        end, size = budget.spent + allowed, max(int(allowed / _RUN_OFF_ROUNDS), 2 * allocation.round_size)
+        is_repeated = spend_rest and self._state.is_noisy(self._settings.noisy) and not math.isinf(budget.left)
+        repeats = _REPEATS if is_repeated and len(self._state.kept) > 1 else 1
         with suppress(OverBudget):
-            while tasks and self._score_on(self.winner(), self._first_tasks(), "run-off"):
-                pass
-            self._check(_RUN_OFF_WORTH * math.sqrt(self._model.variance), _RUN_OFF_PASSES * items, None)
-            for times in range(1, _REPEATS + 1):
-                self._test_leader(tasks, times)
-                while self._score_beside_seed(self.winner(), tasks, times, self._round_size()):
-                    pass
-                self._score_on(SEED, tasks, "run-off", times)
-                if not (spend_rest and self._is_noisy()) or math.isinf(self._allocation.budget.left):
+            while (room := int(min(size, end - budget.spent - self._lacking_for_a_score()))) > 0:
+                winner, estimates = self.winner(), self._state.estimates()
+                regrets = {name: estimates.gain(name, winner).regret for name in estimates.names if name != winner}
+                least = estimates.spread / allocation.total
+                rivals = sorted((name for name in regrets if regrets[name] > least), key=lambda name: -regrets[name])
+                if not any(self._run_next([winner, one], room, repeats) for one in [*rivals, *[SEED] * spend_rest]):
                     break
+        self.validate_winner()
 
-    def prepare_to_stop(self) -> None:
+    def validate_winner(self) -> None:
         with suppress(OverBudget):
-            self._test_leader(self._validating_tasks())
+            while self._run([self.winner()], self._first_tasks(), "run-off"):
+                pass
 
     def score_fully(self, candidate: str) -> None:
-        self._score_on(candidate, list(self._state.items["validation"]), "confirmation")
+        self._run([candidate], self._state.task_order, "confirmation")
+
+    def validated_tasks(self, candidate: str) -> list[str]:
+        """A check picks tasks by their earlier scores, so only an unbroken stretch of the fixed order is fair."""
+        state, done = self._state, self._state.validation[candidate]
+        stretch = takewhile(lambda task: task in done or ("validation", task) in state.outages, state.task_order)
+        tasks = [task for task in stretch if task in done]
+        return tasks if len(tasks) >= min(len(self._first_tasks()), self._allocation.least_check) else []
+
+    def validation(self, candidate: str, beside: str | None = None) -> Score | None:
+        tasks, theirs = self.validated_tasks(candidate), set(self.validated_tasks(beside or candidate))
+        tasks = [task for task in tasks if task in theirs] or tasks
+        runs = self._state.validation[candidate]
+        return _measured(tuple(fmean(run.score for run in runs[task]) for task in tasks)) if tasks else None
 
     def estimate(self, candidate: str) -> Score:
-        """Its own scores where it has them, and the model's level elsewhere."""
-        runs, tasks = self._state.validation[candidate].values(), len(self._state.items["validation"])
-        level, unrun = self._model.validation_level(candidate), tasks - len(runs)
-        # Scores that have all been the same so far may yet differ.
-        variance = self._model.variance or 1 / (len(self._model.items) + 2)
-        noise = self._model.correlation.noise * self._is_noisy() * sum(1 / len(repeats) for repeats in runs)
-        total = sum(map(_mean_score, runs)) + unrun * min(max(level.mean, 0), 1)
-        return _score(Normal(total / tasks, math.sqrt((unrun * level.sd) ** 2 + (unrun + noise) * variance) / tasks), 0)
+        estimates = self._state.estimates()
+        return _score(estimates.level(candidate), 0) if candidate in estimates.names else _UNKNOWN
 
     def gain(self, candidate: str) -> Score:
-        """Its estimate less the seed's. The interval widens by how far that is from the model's own figure."""
-        gain, modelled = self.estimate(candidate).mean - self.estimate(SEED).mean, self._model.difference(candidate)
-        return _score(Normal(gain, math.hypot(_OVERCONFIDENCE * modelled.sd, gain - modelled.mean)), -1)
+        return _score(self._state.estimates(candidate).gain(candidate), -1)
 
-    def horvitz_thompson(self, candidate: str) -> None:
-        """Checks are chosen by what they would tell, so they are no probability sample."""
-
-    def _validating_tasks(self) -> list[str]:
-        return [] if "validation" in self._settings.without else list(self._state.items["validation"])
-
-    def _contenders(self) -> list[str]:
-        return [name for name in self._model.slots if name in self._state.kept]
-
-    def _possible_parents(self) -> list[str]:
-        return [name for name in self._contenders() if name not in self._state.fallbacks]
-
-    def _not_vetoed(self) -> list[str]:
-        return [name for name in self._contenders() if not self._loses_on_validation(name)]
-
-    def _best(self, names: Sequence[str], sds: float) -> str:
-        gains = {name: self._model.difference(name) for name in names}
-        return max(names, key=lambda name: gains[name].mean + sds * gains[name].sd)
-
-    def _promise_as_parent(self, candidate: str) -> float:
-        """Its own gain, less what is lost if the writer cannot improve on it, as with a prompt at a length limit."""
-        gain, won = self._model.difference(candidate), self._state.batches_won[candidate]
-        win_rate = (won[True] + _PRIOR_PATCHES * _USUAL_WINS) / (won.total() + _PRIOR_PATCHES)
-        barrenness = max(math.log(_USUAL_WINS / win_rate), 0)
-        at_stake = _HEIRS_WORTH * math.sqrt(self._model.variance) * self._allocation.left / self._allocation.total
-        return gain.mean + _OPTIMISM * gain.sd - barrenness * at_stake
-
-    def _check(self, price: float, limit: int, newcomer: str | None) -> None:
-        """With no newcomer, this is the run-off."""
-        budget, rng = self._allocation.budget, self._record.random("checks")
-        size, end = self._round_size(), budget.spent + limit
-        for_the_veto = 0 if newcomer else min(_KEPT_FOR_THE_VETO, 2 * len(self._validating_tasks()))
-        while True:
-            names = [*self._possible_parents(), newcomer] if newcomer else self._not_vetoed()
-            leader = self._best(names, 0) if newcomer else self.winner()
-            room = min(size, end - budget.spent, budget.room(for_the_veto * (leader != SEED)))
-            rivals = [name for name in names if name != leader]
-            if room <= 0 or (check := self._checks.best(leader, rivals, room, price, rng)) is None:
-                return
-            self._rollouts.run(check.candidate, check.split, check.items, "check" if newcomer else "run-off")
-
-    def _round_size(self) -> int:
-        return max(_ROUND, min(self._settings.round_size or 1, int(_ROUND_SHARE * self._allocation.total)))
-
-    def _may_run(self, candidate: str, key: Key) -> bool:
-        return self._state.is_usable(key) and len(self._state.runs(candidate, key)) < (
-            _REPEATS if self._is_noisy() else 1
-        )
-
-    def _is_noisy(self) -> bool:
-        return self._state.is_noisy(self._settings.noisy)
+    def _leader(self, incumbent: str) -> str:
+        estimates = self._state.estimates()
+        gains = {name: estimates.gain(name, incumbent) for name in self._state.contenders()}
+        leads = {name: round(gain.mean - _CAUTION * gain.sd, 9) for name, gain in gains.items()}
+        return max([incumbent, *leads], key=leads.__getitem__)
 
     def _first_tasks(self) -> list[str]:
-        return list(self._state.validation[SEED])[: max(self._allocation.seed_tasks, len(self._settings.pinned_tasks))]
+        tasks = list(self._state.validation[SEED])[: self._allocation.check_size]
+        return [] if "validation" in self._settings.without else tasks
 
-    def _test_leader(self, tasks: Sequence[str], times: int = 1) -> None:
-        """Cures can put a candidate so far ahead that no check seems needed, and yet it cannot win without scores."""
-        while (leader := self._best(self._not_vetoed(), -_CAUTION)) != self.winner():
-            if not self._score_beside_seed(leader, tasks, times, _ROUND):
-                return
+    def _lacking_for_a_score(self) -> int:
+        done = self._state.validation[self.winner()]
+        return sum(task not in done for task in self._first_tasks())
 
-    def _score_beside_seed(self, candidate: str, tasks: Sequence[str], times: int, size: int) -> bool:
-        """One round for both, since a task that the seed has not run cannot veto. False if there was none to run."""
-        in_order = list(dict.fromkeys([*self._state.validation[SEED], *tasks])) if tasks else []
-        if not self._score_on(candidate, self._lacking(candidate, in_order, times)[:size], "run-off", times):
-            return False
-        done = [task for task, runs in self._state.validation[candidate].items() if len(runs) >= times]
-        self._score_on(SEED, done, "run-off", times)
-        return True
+    def _run_next(self, candidates: Sequence[str], count: int, repeats: int) -> bool:
+        """Run both on the earliest tasks that either lacks, in about `count` rollouts. False if there were none."""
+        state, names = self._state, list(dict.fromkeys(candidates))
+        for times in range(1, repeats + 1):
+            lacking = [
+                task
+                for task in state.usable("validation", state.task_order)
+                for name in names
+                if len(state.validation[name].get(task, ())) < times
+            ]
+            if lacking:
+                return self._run(names, list(dict.fromkeys(lacking[:count])), "run-off", times)
+        return False
 
-    def _score_on(self, candidate: str, tasks: Sequence[str], purpose: str, times: int = 1) -> bool:
-        """On as many of those that it lacks as the budget allows. False if there were none."""
-        lacking = self._lacking(candidate, tasks, times)
-        return bool(self._rollouts.run(candidate, "validation", lacking[: self._allocation.budget.room(0)], purpose))
-
-    def _lacking(self, candidate: str, tasks: Sequence[str], times: int) -> list[str]:
-        done = self._state.validation[candidate]
-        return self._state.usable("validation", (task for task in tasks if len(done.get(task, ())) < times))
-
-    def _loses_on_validation(self, candidate: str) -> bool:
-        """By a sign-flip test on the tasks that both have run."""
-        own, seeds = self._state.validation[candidate], self._state.validation[SEED]
-        changes = [_mean_score(own[task]) - _mean_score(seeds[task]) for task in own if task in seeds]
-        # The more scores a patch changes, the less its cure says of the whole, and the less it takes to overrule it.
-        threshold = _VETO / math.sqrt(max(self._model.correlation.reach, 1))
-        return sum(changes) < -threshold * math.sqrt(sum(change**2 for change in changes))
+    def _run(self, candidates: Sequence[str], tasks: Sequence[str], purpose: str, times: int = 1) -> bool:
+        """On as many of those that each lacks as the budget allows. False if there were none."""
+        state, has_run = self._state, False
+        for name in candidates:
+            lacking = state.usable("validation", (t for t in tasks if len(state.validation[name].get(t, ())) < times))
+            has_run |= bool(self._rollouts.run(name, "validation", lacking[: self._allocation.budget.room(0)], purpose))
+        return has_run
 
 
 class ByPreset:
@@ -252,8 +212,9 @@ class ByPreset:
     def score_seed(self) -> None:
         self._validator.score(SEED, full=True)
 
-    def validate(self, candidate: str, *, by_hand: bool = False) -> None:
+    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
         self._validator.score(candidate, self._scored_parent(candidate))
+        return True, ""
 
     def parent(self) -> str:
         scored = [name for name in self._state.kept if self._state.validation[name]] or [SEED]
@@ -267,7 +228,7 @@ class ByPreset:
     def run_off(self, *, spend_rest: bool) -> None:
         """The published methods have none."""
 
-    def prepare_to_stop(self) -> None:
+    def validate_winner(self) -> None:
         """Every kept candidate has had its round."""
 
     def score_fully(self, candidate: str) -> None:
@@ -279,7 +240,7 @@ class ByPreset:
 
     def estimate(self, candidate: str) -> Score:
         if not self._state.validation[candidate]:
-            return Score(0.5, 0.0, 1.0)
+            return _UNKNOWN
         estimate = self._validator.estimate(candidate)
         return Score(estimate.mean, estimate.low, estimate.high)
 
@@ -287,8 +248,11 @@ class ByPreset:
         difference = self._validator.difference(candidate, SEED)
         return Score(difference.mean, difference.low, difference.high)
 
-    def horvitz_thompson(self, candidate: str) -> float | None:
-        return self._validator.estimate(candidate).horvitz_thompson if self._state.validation[candidate] else None
+    def validated_tasks(self, candidate: str) -> list[str]:
+        return list(self._state.validation[candidate])
+
+    def validation(self, candidate: str, beside: str | None = None) -> Score | None:
+        return self.estimate(candidate) if self._state.validation[candidate] else None
 
     def _scored_parent(self, candidate: str) -> str | None:
         parent = self._state.lineage.parent(candidate)
@@ -300,8 +264,13 @@ class ByPreset:
         return [*scores, *[None] * (len(tasks) - len(scores))]
 
 
-def _mean_score(runs: Sequence[Run]) -> float:
-    return sum(run.score for run in runs) / len(runs)
+@lru_cache(16)
+def _measured(scores: tuple[float, ...]) -> Score:
+    return Score(*mean_interval(scores))
+
+
+def _in_points(gain: Normal) -> str:
+    return f"{100 * gain.mean:+.1f} ± {100 * Z95 * gain.sd:.1f} points"
 
 
 def _score(normal: Normal, floor: float) -> Score:

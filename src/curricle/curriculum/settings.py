@@ -20,7 +20,10 @@ ARMS = ("pattern", "category", "scenario")
 PRIORITIES = ("evidence", "model", "uniform", "ema")
 EXPLORERS = ("evidence", "model", "schedule", "ucb-air")
 ORDERS = ("shuffled", "category-accuracy", "scenario-accuracy")
-PARTS = ("thin-evidence", "retirement", "carry-over", "regression", "validation")
+PARTS = (
+    *("thin-evidence", "retirement", "wide-briefs", "carry-over"),
+    *("regression", "widening", "going-back", "validation"),
+)
 
 _PRESETS = {
     "default": {"priority": "evidence", "explorer": "evidence", "validation": "default"},

@@ -82,8 +82,7 @@ class Triage:
         state = self._state
         down = {item for split, item in state.outages if split == "train" and not state.is_usable((split, item))}
         if (key := (parent, state.version, self.book.registry.last_edit, down)) != self._arms[0]:
-            scenarios = state.items["train"].keys()
-            self._arms = key, self._weigh(parent, scenarios - down if down else scenarios)
+            self._arms = key, self._weigh(parent, down)
         return self._arms[1]
 
     def arm(self, parent: str, name: str | None) -> Arm | None:
@@ -91,15 +90,12 @@ class Triage:
         known = name in self.book.registry.patterns and self.book.resolve(name or "")
         return next((arm for arm in self.arms(parent) if arm.id == known), None) if known else None
 
-    def _weigh(self, parent: str, usable: Set[str]) -> list[Arm]:
-        tagged, correlation = defaultdict(list), self._state.gains.correlation
+    def _weigh(self, parent: str, down: Set[str]) -> list[Arm]:
+        tagged = defaultdict(list)
         for failure, scenario in sorted(self._tagged_by_hand.items()):
-            for pattern in self.book.patterns_of(failure):
+            for pattern in self.book.patterns_of(failure) if scenario in self._state.items["train"] else ():
                 tagged[pattern].append(scenario)
-        noise = correlation.noise / correlation.churn
-        return self._state.statistics.arms(
-            parent, self.book.patterns(), usable, life_cycle.status, noise_in_patches=noise, tagged=tagged
-        )
+        return self._state.statistics.arms(parent, self.book.patterns(), down, life_cycle.status, tagged)
 
     def note_statuses(self, arms: Sequence[Arm]) -> None:
         for arm in arms:

@@ -10,7 +10,7 @@ from typing import Any
 
 from curricle._awaiting import awaited
 from curricle._errors import CurricleError
-from curricle._secrets import redact
+from curricle._writer_view import without_keys
 from curricle.curriculum.records import Brief, Example
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch
@@ -19,7 +19,6 @@ Dataset = dict[str, list[dict[str, Any]]]
 CONTEXT_KEY = "Failure pattern"
 
 _PASSED = "None. This example passed, and should go on passing."
-_EARLIER = "(An earlier run, shown for context. The text may have changed since.)"
 _SHARED = "About this batch as a whole:"
 _SHORTEST_FIELD = 300  # Characters: about three sentences, below which a record says too little to be worth showing.
 _MEMBER = 200  # Characters that a shortened list or mapping leaves to each member that it keeps.
@@ -66,10 +65,10 @@ class Records:
 def reflective_dataset(
     adapter: Any, brief: Brief, components: list[str], settings: Settings, *, metric_calls_paid: bool = False
 ) -> Records:
-    """The adapter's own records, each with its failure pattern as one more key."""
+    """The adapter's own records, those of the batch with their failure pattern as one more key."""
     labels = [label or _PASSED for label in brief.labels] or [""] * len(brief.rollouts)
     batch = [Example(*row) for row in zip(brief.scenarios, brief.rollouts, labels, strict=True)]
-    further = [Example(one.item, one.rollout, f"{one.label or _PASSED} {_EARLIER}") for one in brief.examples]
+    further = [Example(one.item, one.rollout) for one in brief.examples]
     make = adapter.make_reflective_dataset
     own, errors = _described(
         partial(make, ask_metric=True) if metric_calls_paid else make, brief, batch, components, settings
@@ -77,7 +76,7 @@ def reflective_dataset(
     # An adapter may raise at a part of the batch that gives it nothing to say, but not at all of it.
     if errors and not any(own.values()):
         raise errors[0]
-    return Records(own, _described(make, brief, further, components, settings)[0], brief.context)
+    return Records(own, _described(make, brief, further, components, settings)[0], without_keys(brief.context))
 
 
 def _described(
@@ -101,7 +100,7 @@ def _described(
             continue
         for name, records in described.items():
             labelled = ({**record, CONTEXT_KEY: label} if label else dict(record) for record in records)
-            dataset.setdefault(name, []).extend(map(_redacted, labelled))
+            dataset.setdefault(name, []).extend(map(without_keys, labelled))
     return dataset, errors
 
 
@@ -109,15 +108,6 @@ def _bare(example: Example) -> dict[str, Any]:
     """A crash leaves no trajectory for the adapter to describe."""
     rollout = example.rollout
     return {"Inputs": example.item.input, "Generated Outputs": rollout.output, "Feedback": rollout.feedback}
-
-
-def _redacted(value: Any) -> Any:
-    """A writer that is shown a key may copy it into its patch."""
-    if type(value) is dict:
-        return {name: _redacted(member) for name, member in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_redacted, value))
-    return redact(value) if type(value) is str else value
 
 
 def _size(value: Any) -> int:

@@ -134,7 +134,11 @@ def _finished_as_json(finished: Finished) -> dict[str, Any]:
         "seed_won": finished.seed_won,
         "run": str(finished.run_dir),
         **{name: getattr(result, name) for name in ("rollouts", "usd", "patches", "accepted")},
-        "validation": {"seed": asdict(result.seed_validation), "best": asdict(result.validation), "optimistic": True},
+        "validation": {
+            "seed": result.seed_validation and asdict(result.seed_validation),
+            "best": result.validation and asdict(result.validation),
+            "optimistic": True,
+        },
         "test": result.test and asdict(result.test),
     }
 

@@ -1,4 +1,4 @@
-"""The default method: a small first round for everyone, more for close calls, and the rest banked for the run-off."""
+"""The default method: a first round for everyone, a second for the uncertain, and the rest banked for the run-off."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # Its parts load on first use, and the default search uses none.
 
 from curricle.evaluation.validation.estimators import Interval, normal_interval
 from curricle.evaluation.validation.rounds import Rounds
-from curricle.evaluation.validation.run_off import run_off
 from curricle.evaluation.validation.table import Table
 
-_FIRST_ROUND = 0.35  # Of a candidate's share.
-_CLOSE_CALL = (0.3, 0.9)  # A newcomer whose chance of beating the incumbent lies between these gets another round.
+_ROUND = 0.35  # Of a candidate's share.
+_UNCERTAIN = 0.12  # A candidate gets more of its share while its error is above this, in deviations of the scores.
 _PROBES = 4
-# The model takes its learned variances as known, and real scores have heavier tails than it allows.
-_WIDENING = 1.25
+_RUN_OFF_ROUNDS = 24
+_NEGLIGIBLE = 1e-5  # An expected gain, in deviations of the scores, that is worth no more rollouts.
 
 
 class Race:
@@ -25,9 +23,7 @@ class Race:
         self, table: Table, rng: np.random.Generator, noisy: bool | None, early_stop: bool, round_size: int | None
     ) -> None:
         self._rounds = Rounds(table, rng, noisy)
-        self._table = table
-        self._early_stop, self._round_size = early_stop, round_size
-        self._incumbent: int | None = None
+        self._table, self._early_stop, self._round_size = table, early_stop, round_size
 
     @property
     def noisy(self) -> bool | None:
@@ -38,7 +34,6 @@ class Race:
 
     def score_in_full(self, candidate: int) -> None:
         self._rounds.run_in_full(candidate)
-        self._challenge(candidate)
 
     def score(self, candidate: int, share: int) -> None:
         rounds = self._rounds
@@ -54,56 +49,52 @@ class Race:
 
     def run_off(self, candidates: Sequence[int], limit: int | None) -> None:
         rounds = self._rounds
-        if limit is None:
-            run_off(rounds, list(candidates), self._round_size)
-            return
         rollouts, cost = rounds.rollouts_left, rounds.cost_left
-        rounds.rollouts_left = rounds.cost_left = int(limit)
+        if limit is not None:
+            rounds.rollouts_left = rounds.cost_left = int(limit)
+        size = self._round_size or max(2, math.ceil(rounds.rollouts_left / _RUN_OFF_ROUNDS))
         try:
-            run_off(rounds, list(candidates), self._round_size)
+            while rounds.rollouts_left > 0 and self._next_round(candidates, size):
+                pass
         finally:
-            # What the limit allowed comes out of the bank first, and leaves no debt.
-            rounds.rollouts_left = max(0, rollouts - (limit - rounds.rollouts_left))
-            rounds.cost_left = max(min(cost, 0.0), cost - (limit - rounds.cost_left))
+            if limit is not None:  # What the limit allowed comes out of the bank first, and leaves no debt.
+                rounds.rollouts_left = max(0, rollouts - (limit - rounds.rollouts_left))
+                rounds.cost_left = max(min(cost, 0.0), cost - (limit - rounds.cost_left))
 
     def estimate(self, candidate: int) -> Interval:
-        prediction, bounds = self._rounds.predict(candidate), self._rounds.bounds
-        mean = bounds.low + bounds.span * float(prediction.means[0])
-        return normal_interval(mean, bounds.span * _WIDENING * math.sqrt(prediction.variances[0]))
+        return normal_interval(*self._rounds.posterior().level(candidate))
 
     def difference(self, first: int, second: int) -> Interval:
-        pair, span = self._rounds.predict(first, second), self._rounds.bounds.span
-        gap = span * float(pair.means[0] - pair.means[1])
-        return normal_interval(gap, span * _WIDENING * math.sqrt(pair.gap_variances(1)[0]), floor=-1.0)
+        return normal_interval(*self._rounds.posterior().difference(first, second), floor=-1.0)
 
     def leader(self, candidates: Sequence[int]) -> int:
-        return candidates[int(self._rounds.survey(candidates)[0].argmax())]
+        return candidates[int(self._rounds.posterior().means[list(candidates)].round(12).argmax())]
 
     def _spend_share(self, candidate: int, share: int) -> None:
         rounds, least = self._rounds, self._table.smallest_sample
         probes = min(share // 4, _PROBES, share - least) if self.noisy is None else 0
-        size = share - probes
-        if self._early_stop:
-            size = min(size, max(math.ceil(_FIRST_ROUND * share), least + 1))
+        size = min(share - probes, max(math.ceil(_ROUND * share), least + 1) if self._early_stop else share)
         rest = share - rounds.run(candidate, size, with_pinned=True)
         rest -= rounds.probe(candidate, probes)
-        if self._early_stop:
-            if _CLOSE_CALL[0] < self._challenge(candidate) < _CLOSE_CALL[1]:
-                rounds.run(candidate, self._round_size or size)
-                self._challenge(candidate)
-            return
-        # Only a share that is larger than the pool, or a round that its cost cut short, leaves a rest.
-        while rest > 0 and (taken := rounds.run(candidate, min(rest, self._round_size or rest))):
+        while rest > 0 and not (self._early_stop and self.estimate(candidate).sd < _UNCERTAIN * rounds.spread):
+            if not (taken := rounds.run(candidate, min(rest, self._round_size or size))):
+                return
             rest -= taken
 
-    def _challenge(self, candidate: int) -> float:
-        """The chance that the candidate beats the incumbent, whose place it takes if that is likelier than not."""
-        if self._table.rows[candidate].horvitz_thompson is None:
-            return 0.5
-        chance = 1.0
-        if self._incumbent is not None and self._incumbent != candidate:
-            gap = self.difference(candidate, self._incumbent)
-            chance = float(scipy.special.ndtr(gap.mean / max(gap.sd, 1e-9)))
-        if chance > 0.5:
-            self._incumbent = candidate
-        return chance
+    def _next_round(self, candidates: Sequence[int], size: int) -> bool:
+        """It goes to the candidate that is most to blame for the chance of a wrong choice. False if there is none."""
+        rounds, leader = self._rounds, self.leader(candidates)
+        posterior, blame = rounds.posterior(), dict.fromkeys(candidates, 0.0)
+        for rival in (one for one in candidates if one != leader):
+            gap, shared = posterior.difference(rival, leader), posterior.covariance[rival, leader]
+            for one in (rival, leader):
+                part = max(posterior.covariance[one, one] - shared, 0) / (gap.sd**2 + 1e-30)
+                blame[one] = max(blame[one], gap.regret * part)
+        for one in sorted(blame, key=lambda one: -round(blame[one] / rounds.spread, 9)):
+            if blame[one] < _NEGLIGIBLE * rounds.spread:
+                break
+            if not self._table.rows[one].given_up and rounds.run(
+                one, max(size, self._table.least_round(one)), greedy=True
+            ):
+                return True
+        return False

@@ -1,16 +1,12 @@
-"""Runs the default method's rounds: picks their tasks, pays for them and tells the model what came back."""
+"""Runs the default method's rounds: picks their tasks, pays for them and fits the score model to what came back."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from curricle.evaluation.validation.link import Bounds
-from curricle.evaluation.validation.model import SLOTS, ScoreModel
-from curricle.evaluation.validation.prediction import Prediction
-from curricle.evaluation.validation.prior_checks import PriorChecks
+from curricle.evaluation import model
 from curricle.evaluation.validation.sampling import (
     Floats,
     Indices,
@@ -23,11 +19,9 @@ from curricle.evaluation.validation.table import Table
 
 _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of noise.
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
-_FLOOR = 0.3  # Of the mean weight, added to every task's. The Horvitz-Thompson figure needs all of them in reach.
 _ROUNDING = 1e-6
-# The run-off draws tasks by this power of their gain. Always taking the top ones would test a candidate only where
-# the model expects news, and so could never show the model to be wrong elsewhere.
-_GREED = 4
+_SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
+_GREED = 2.0  # The run-off draws tasks by this power of their disagreement. An estimate needs only its square root.
 
 
 class Rounds:
@@ -37,47 +31,32 @@ class Rounds:
         self.rollouts_left = 0
         self.cost_left = 0.0
         self._rng = rng
-        self._model = ScoreModel(table.size, noisy is not False)
         self._agreements = 0
-        self._prior_checks = PriorChecks()
-        self._predictions: dict[tuple[int, ...], Prediction] = {}
+        self._expected_gains: dict[int, model.Normal] = {}
+        self._cells: list[Floats] = []
+        """For each candidate, a row for each task that it has run: the task, mean score, repeats and their scatter."""
+        self._posterior: model.Posterior | None = None
 
     @property
-    def bounds(self) -> Bounds:
-        return self._model.bounds
+    def spread(self) -> float:
+        return float(np.concatenate([[], *(one[:, 1] for one in self._cells)]).std()) if self._has_scores else 1.0
 
     def add(self, candidate: int, expected_gain: tuple[float, float] | None) -> None:
-        parent = self.table.rows[candidate].parent
-        self._model.add(parent)
-        self._predictions.clear()
-        if expected_gain is None or parent is None:
-            return
-        # Some of the expected gain and its spread is already implied by the tasks; the level's jump is the rest.
-        mean, sd = (part / self.bounds.span for part in expected_gain)
-        self._model.set_jump_prior(0.0, 1e-4)
-        pair = Prediction(self._model, self.table, (candidate, parent))
-        slope = max(pair.slope(0), 0.05)
-        jump = (mean - pair.means[0] + pair.means[1]) / slope
-        variance = max(sd**2 - pair.gap_variances(1)[0], sd**2 / 4) / slope**2
-        self._model.set_jump_prior(float(np.clip(jump, -3, 3)), float(np.clip(variance, 1e-6, 9)))
-        self._prior_checks.add(candidate, parent)
+        self._cells.append(np.zeros((0, 4)))
+        self._posterior = None
+        if expected_gain is not None:
+            self._expected_gains[candidate] = model.Normal(*expected_gain)
 
-    def predict(self, *candidates: int) -> Prediction:
-        if candidates not in self._predictions:
-            if len(self._predictions) > 3:
-                self._predictions.clear()
-            self._predictions[candidates] = Prediction(self._model, self.table, candidates)
-        return self._predictions[candidates]
-
-    def survey(self, candidates: Sequence[int]) -> tuple[Floats, Floats]:
-        """The means and variances of any number of candidates, in bounded memory."""
-        at_once = max(4, 2_000_000 // (self.table.size * SLOTS))
-        means, variances = [], []
-        for start in range(0, len(candidates), at_once):
-            prediction = Prediction(self._model, self.table, candidates[start : start + at_once])
-            means.append(prediction.means)
-            variances.append(prediction.variances)
-        return np.concatenate(means), np.concatenate(variances)
+    def posterior(self) -> model.Posterior:
+        if self._posterior is None:
+            cells, scatter = self._all_cells()
+            repeats = float((cells.repeats - 1).sum())
+            noise = 0.0 if self.noisy is False else model.noise_variance(scatter, repeats, self.spread**2)
+            parents = [row.parent for row in self.table.rows]
+            self._posterior = model.fit(
+                parents, cells, noise, pool=self.table.size, expected_gains=self._expected_gains
+            )
+        return self._posterior
 
     def usable(self, candidate: int) -> Floats:
         """1 for each task that is affordable and can still tell something about the candidate, else 0."""
@@ -93,10 +72,10 @@ class Rounds:
         if len(tasks):
             self._learn(candidate, tasks, self.table.run_sample(candidate, Sample(tasks, np.ones(len(tasks)))))
 
-    def run(self, candidate: int, size: int, weights: Floats | None = None, with_pinned: bool = False) -> int:
+    def run(self, candidate: int, size: int, *, greedy: bool = False, with_pinned: bool = False) -> int:
         """Run a round of at most `size` rollouts, and say how many it took.
 
-        Until the candidate has a score, the round is a probability sample. Later ones are drawn by `weights`, if given.
+        Until the candidate has a score, the round is a probability sample.
         """
         table = self.table
         size = min(size, self.rollouts_left, table.size)
@@ -108,44 +87,65 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate) if weights is None else weights.copy()
+            weights = self._weights(candidate, _GREED if greedy else 0.5)
             if with_pinned:
                 weights[table.pinned] = np.inf
             tasks = self._weighted_draw(candidate, weights, size)
             if not len(tasks):
                 return 0
             scores = table.run(candidate, tasks)
-        self.rollouts_left -= len(tasks)
-        self.cost_left -= float(table.prices[tasks].sum())
-        self._learn(candidate, tasks, scores)
-        return len(tasks)
-
-    def weights_for(self, candidate: int, gain: Floats) -> Floats:
-        """Favour the tasks with most `gain` for their price, as far as the model is trusted on this candidate."""
-        return (gain / self.table.prices) ** (_GREED * self._model.innovations.chance_of_likeness(candidate))
+        return self._pay(candidate, tasks, scores)
 
     def probe(self, candidate: int, size: int) -> int:
         """While noise is an open question, repeat the rollouts that it would be likeliest to change."""
-        if self.noisy is not None or size < 1:
+        if self.noisy is not None or (size := min(size, self.rollouts_left)) < 1:
             return 0
-        tasks, scores = self.table.rows[candidate].scored()
-        if not len(tasks):
+        tasks, weights = self._cells[candidate][:, 0].astype(np.intp), np.zeros(self.table.size)
+        weights[tasks] = self._disagreement(candidate)[tasks] ** _GREED
+        if not len(tasks := self._weighted_draw(candidate, weights, min(size, len(tasks)))):
             return 0
-        surprise = np.zeros(self.table.size)
-        surprise[tasks] = 1e-6 + np.abs(self.bounds.to_unit(scores) - self.predict(candidate).expected[tasks, 0])
-        return self.run(candidate, min(size, len(np.unique(tasks))), surprise**_GREED)
+        return self._pay(candidate, tasks, self.table.run(candidate, tasks))
 
-    def _weights(self, candidate: int) -> Floats:
-        """For estimating the candidate's mean."""
-        weights: Floats = np.sqrt(self.predict(candidate).information()[:, 0] / self.table.prices) + 1e-12
-        return weights + _FLOOR * float(weights.mean())
+    @property
+    def _has_scores(self) -> bool:
+        return any(map(len, self._cells))
+
+    def _all_cells(self) -> tuple[model.Cells, float]:
+        tasks, means, repeats, scatter = np.concatenate(self._cells).T
+        candidates = np.repeat(np.arange(len(self._cells)), list(map(len, self._cells)))
+        return model.Cells(candidates, tasks.astype(np.intp), means, repeats), float(scatter.sum())
+
+    def _disagreement(self, candidate: int) -> Floats:
+        """For each task, how much the scores of candidates like this one vary, as Task-CoEvolve weighs it."""
+        if not self._has_scores or (spread := self.spread) < 1e-9:
+            return np.ones(self.table.size)
+        cells, levels = self._all_cells()[0], self.posterior().means
+        likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
+        scores = (cells.means - levels[candidate]) / spread
+        counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
+        # Half a score at the candidate's own level, and the usual variance, stand in where a task is little known.
+        scatter = squares - sums**2 / (counts + 0.5)
+        disagreement: Floats = (scatter + scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
+        return disagreement
+
+    def _weights(self, candidate: int, power: float) -> Floats:
+        """A repeat tells less than a first run."""
+        scored, _ = self.table.counts(candidate)
+        weights: Floats = (self._disagreement(candidate) / self.table.prices) ** power / (1 + scored) ** 2
+        return weights
+
+    def _pay(self, candidate: int, tasks: Indices, scores: Floats) -> int:
+        self.rollouts_left -= len(tasks)
+        self.cost_left -= float(self.table.prices[tasks].sum())
+        self._learn(candidate, tasks, scores)
+        return len(tasks)
 
     def _draw(self, candidate: int, size: int) -> Sample:
         table = self.table
         if not len(table.unpinned):
             return Sample(table.pinned, np.ones(table.size))
         prices = table.prices[table.unpinned]
-        weights = self._weights(candidate)[table.unpinned]
+        weights = self._weights(candidate, 0.5)[table.unpinned]
         drawn = size - len(table.pinned)
         affordable = self.cost_left - table.prices[table.pinned].sum()
         while drawn > 1 and (cost := inclusion_probabilities(weights, drawn) @ prices) > affordable + _ROUNDING:
@@ -164,19 +164,13 @@ class Rounds:
         seen = ~np.isnan(scores)
         if not seen.any():
             return
-        if self._prior_checks.concern(candidate):
-            self._check_prior(candidate, tasks[seen], scores[seen])
-        self._predictions.clear()
-        self._model.observe(candidate, tasks[seen], scores[seen])
+        all_tasks, all_scores = self.table.rows[candidate].scored()
+        run, places, repeats = np.unique(all_tasks, return_inverse=True, return_counts=True)
+        means = np.bincount(places, all_scores) / repeats
+        scatter = np.bincount(places, (all_scores - means[places]) ** 2)
+        self._cells[candidate], self._posterior = np.column_stack([run, means, repeats, scatter]), None
         if self.noisy is None:
             self._compare_repeats(candidate, tasks[seen], scores[seen])
-
-    def _check_prior(self, candidate: int, tasks: Indices, scores: Floats) -> None:
-        prediction = self.predict(candidate)
-        error = np.sum(self.bounds.to_unit(scores) - prediction.expected[tasks, 0])
-        variance = prediction.variance[tasks, 0].sum() + len(tasks) * (len(tasks) - 1) * prediction.variances[0]
-        for contradicted in self._prior_checks.contradicted(candidate, float(error), float(variance)):
-            self._model.widen_jump_prior(contradicted)
 
     def _compare_repeats(self, candidate: int, tasks: Indices, scores: Floats) -> None:
         all_tasks, all_scores = self.table.rows[candidate].scored()
@@ -190,4 +184,3 @@ class Rounds:
         self._agreements += min(int(np.sum(changes <= 1e-9)), _AGREEMENTS // 4)
         if self._agreements >= _AGREEMENTS:
             self.noisy = False
-            self._model.set_noisy(False)

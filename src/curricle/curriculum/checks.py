@@ -1,0 +1,161 @@
+"""What a patch mends and breaks, seen by running it on failures, shown and unshown, and on earlier passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import fmean
+
+from curricle._records import Split
+from curricle._wording import counted
+from curricle.curriculum.allocation import Allocation
+from curricle.curriculum.evidence import SAME, Key
+from curricle.curriculum.record import Record
+from curricle.curriculum.rollouts import Rollouts
+from curricle.curriculum.settings import Settings
+
+NOT_RUN = "could not be run"
+_FAILURES_PER_PASS = 0.25
+_ROUNDS = 4
+_RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
+
+
+@dataclass
+class Check:
+    """Counts of the items that got a score. The failures are those that the writer was not shown."""
+
+    failures: int = 0
+    mended: int = 0
+    passes: int = 0
+    broken: int = 0
+    has_fallen: bool = False
+    """Some score fell, if only within the passes or the failures."""
+    is_lost: bool = False
+    """Outages or the budget took most of the passes."""
+
+    def __str__(self) -> str:
+        mended = f"it mended {self.mended} of {counted(self.failures, 'failure')} that it was not shown"
+        broken = f"it broke {self.broken} of {counted(self.passes, 'earlier pass')}" if self.passes else ""
+        return "; ".join(
+            filter(None, [mended * bool(self.failures), f"its check {NOT_RUN}" if self.is_lost else broken])
+        )
+
+
+class Checks:
+    def __init__(self, record: Record, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
+        self._record, self._state = record, record.state
+        self._rollouts, self._allocation, self._settings = rollouts, allocation, settings
+
+    @property
+    def room(self) -> int:
+        return self._allocation.room_to_check
+
+    def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> list[str]:
+        """Of scenarios that both have just run, those on which the score rose. If it may be noise, it must repeat."""
+        before, after = (self._state.history.by_candidate[name] for name in (parent, candidate))
+        cured = [name for name in scenarios if after[name].score > before[name].score + SAME]
+        if self._state.is_noisy(self._settings.noisy):
+            again = self._run(candidate, [("train", name) for name in cured], "check")
+            cured = [name for name in cured if again.get(("train", name), 1) > before[name].score + SAME]
+        return cured
+
+    def check(self, candidate: str, parent: str, *, needs_support: bool) -> Check:
+        """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
+        while a wrong verdict would cost more than the rollouts. `needs_support` asks for as many failures as passes.
+        """
+        allocation, without, check = self._allocation, self._settings.without, Check()
+        size = allocation.check_size
+        share = 0 if "carry-over" in without else 1 if needs_support else _FAILURES_PER_PASS
+        before, passes, failures = self._earlier_results(candidate, parent)
+        for number in range(1 if "widening" in without else _ROUNDS):
+            sampled, wanted = passes[: size * ("regression" not in without)], round(size * share)
+            keys = [*sampled, *failures[:wanted]]
+            del passes[:size], failures[:wanted]
+            keys += self._unrun(candidate, keys, size + wanted - len(keys)) if "regression" not in without else []
+            after = self._run(candidate, keys, "regression")
+            self._count(check, candidate, parent, before, after, confirm=number == 0)
+            check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
+            if check.is_lost or not check.has_fallen or not after:
+                break
+            estimates = self._state.estimates(candidate)
+            if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
+                break
+        return check
+
+    def broken_pin(self, candidate: str, parent: str) -> str | None:
+        """A check that could not run has not passed. A failure is run twice, unless scores are known to repeat."""
+        state, history = self._state, self._state.history
+        pinned = [name for name in self._settings.pinned_scenarios if name in state.items["train"]]
+        runs = {run.scenario: run for run in self._rollouts.train(candidate, pinned, "pinned")}
+        for name in pinned:
+            if name in runs and not history.failed(runs[name]):
+                continue
+            if name in runs and name not in history.by_candidate[parent]:
+                self._rollouts.train(parent, [name], "pinned")
+            if name not in runs or name not in history.by_candidate[parent]:
+                return f"the pinned scenario {name!r} {NOT_RUN}"
+            if not history.failed(history.by_candidate[parent][name]):
+                again = self._rollouts.run(candidate, "train", [name] * (self._settings.noisy is not False), "pinned")
+                if all(score is None or score < history.pass_mark for score in again):
+                    return f"it broke the pinned scenario {name!r}"
+        return None
+
+    def _earlier_results(self, candidate: str, parent: str) -> tuple[dict[Key, float], list[Key], list[Key]]:
+        """The latest score in the parent's line for each item, and the passes and the fair failures in random order.
+
+        The parent's own come first, since a change from an ancestor's score may be the parent's doing.
+        """
+        state, evidence, before = self._state, self._state.evidence, dict[Key, float]()
+        results = chain.from_iterable(
+            reversed(evidence.scores[one].items()) for one in state.lineage.line(parent)[::-1]
+        )
+        for key, scores in islice(results, _RECENT):
+            is_allowed = key[0] == "train" or "validation" not in self._settings.without
+            if is_allowed and state.is_usable(key) and key not in evidence.scores[candidate]:
+                before.setdefault(key, fmean(scores))
+        keys = self._record.random("check").sample(list(before), len(before))
+        keys.sort(key=lambda key: (not evidence.is_fair(candidate, key), key not in evidence.scores[parent]))
+        mark = state.history.pass_mark
+        failures = [key for key in keys if before[key] < mark and evidence.is_fair(candidate, key)]
+        return before, [key for key in keys if before[key] >= mark], failures
+
+    def _unrun(self, candidate: str, taken: Sequence[Key], count: int) -> list[Key]:
+        """To fill a sample. A new scenario tests this patch, and may then teach the next."""
+        state = self._state
+        tasks = () if "validation" in self._settings.without else state.task_order
+        keys: chain[Key] = chain((("train", name) for name in state.unseen), (("validation", name) for name in tasks))
+        unrun = (key for key in keys if key not in taken and key not in state.evidence.scores[candidate])
+        return list(islice(filter(state.is_usable, unrun), max(count, 0)))
+
+    def _count(
+        self,
+        check: Check,
+        candidate: str,
+        parent: str,
+        before: dict[Key, float],
+        after: dict[Key, float],
+        confirm: bool,
+    ) -> None:
+        mark, scores = self._state.history.pass_mark, self._state.evidence.scores
+        paired = [key for key in after if key in before]
+        fallen = [key for key in paired if after[key] < before[key] - SAME]
+        before |= self._run(parent, [key for key in fallen if key not in scores[parent]], "regression")
+        if confirm and self._state.is_noisy(self._settings.noisy):
+            after |= self._run(candidate, [key for key in fallen if after[key] < before[key] - SAME], "regression")
+        for key in paired:
+            check.has_fallen |= after[key] < before[key] - SAME
+            if before[key] >= mark:
+                check.passes, check.broken = check.passes + 1, check.broken + (after[key] < mark)
+            else:
+                check.failures, check.mended = check.failures + 1, check.mended + (after[key] > before[key] + SAME)
+
+    def _run(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
+        """As many as the budget allows. An outage leaves its item out."""
+        keys, found = keys[: self.room], {}
+        splits: tuple[Split, ...] = ("train", "validation")
+        for split in splits:
+            items = [item for of, item in keys if of == split]
+            scores = zip(items, self._rollouts.run(candidate, split, items, purpose), strict=True)
+            found |= {(split, item): score for item, score in scores if score is not None}
+        return found
