@@ -226,3 +226,9 @@ def test_a_command_whose_key_is_refused_says_so(tmp_path):
     command = UserRollout(Command((sys.executable, "-S", "-c", script), tmp_path), Blame())
     with pytest.raises(Refused, match=r"refused the key.*HTTP Error 401"):
         run(opened(lambda number: command(SETUP.seed, ITEMS[number])), slice(9))
+
+
+def test_a_rollouts_tags_are_read_back():
+    ledger = opened(lambda number: Rollout(0, tags=[" time zone"]))
+    [new] = ledger.run(SEED, ITEMS[:1], "train", "draw")
+    assert new.tags == ledger.read(new.slot).tags == ("time zone",)
