@@ -45,8 +45,8 @@ def counts(run):
 
 
 def test_a_model_that_changes_between_sittings_earns_the_winner_nothing(tmp_path):
-    assert ask_and_tell(Agent(), run_dir=tmp_path, max_rollouts=60, test=TEST).test.gain.mean > 0
-    test = ask_and_tell(Upgraded(), run_dir=tmp_path, max_rollouts=150, test=TEST).test
+    assert ask_and_tell(Agent(), run_dir=tmp_path, max_rollouts=150, test=TEST).test.gain.mean > 0
+    test = ask_and_tell(Upgraded(), run_dir=tmp_path, max_rollouts=250, test=TEST).test
     assert (test.seed.mean, test.gain.mean) == (1, 0)
 
 
@@ -58,8 +58,8 @@ def test_a_test_that_paused_between_the_seed_and_the_winner_runs_both_again(tmp_
             return super().run(harness, batch)
 
     with pytest.raises(Paused):
-        ask_and_tell(Down(), run_dir=tmp_path, max_rollouts=60, test=TEST)
-    result = ask_and_tell(Upgraded(), run_dir=tmp_path, max_rollouts=60, test=TEST)
+        ask_and_tell(Down(), run_dir=tmp_path, max_rollouts=150, test=TEST)
+    result = ask_and_tell(Upgraded(), run_dir=tmp_path, max_rollouts=150, test=TEST)
     assert result.best != SEED and result.test.gain.mean == 0
 
 

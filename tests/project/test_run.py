@@ -185,6 +185,14 @@ def test_an_edited_rollout_is_pointed_out_on_resuming(tmp_path, caplog):
     assert "The rollout has been edited" in caplog.text
 
 
+def test_a_search_says_when_its_old_scores_no_longer_stand(tmp_path, caplog):
+    config = make_project(tmp_path, budget={"rollouts": 50})
+    curricle("run", config)
+    (tmp_path / "rollout.py").write_text("def run(harness, task): return 1")
+    assert "gain  +0.0" in curricle("run", config, "--rollouts", 120)
+    assert "Earlier scores are not compared with new ones" in caplog.text
+
+
 def test_lasting_outages_pause_the_run(tmp_path):
     config = make_project(tmp_path)
     (tmp_path / "rollout.py").write_text("def run(harness, task): raise ConnectionError('endpoint down')")

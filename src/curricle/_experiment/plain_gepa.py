@@ -22,6 +22,7 @@ from curricle.curriculum.records import Brief
 from curricle.curriculum.settings import Settings
 from curricle.store.database import Database
 from curricle.store.events import add_event, supersede_events
+from curricle.store.inputs import has_scores
 
 # GEPA sees a harness as one component that holds its id, so that a patch may change, add or remove any file.
 _COMPONENT = "harness"
@@ -47,12 +48,12 @@ def expected_patches(setup: Setup, settings: Settings, rollouts: float) -> int:
 def search(
     problem: Problem, settings: Settings, limits: Limits, run_dir: Path, on_event: Callable[[Event], None]
 ) -> Harness:
-    setup = problem.setup
-    with Database.write(run_dir, "search") as database:
-        if database.meta("settings") and database.meta("optimizer") != "gepa":
+    database, setup, settings = identity.open_run(run_dir, problem.setup, settings)
+    with database:
+        if has_scores(database) and database.meta("optimizer") != "gepa":
             raise InputError(f"{run_dir} holds a run of another optimizer. Give the method a new name.")
         database.set_meta("optimizer", "gepa")
-        adapter: Any = _Adapter(database, problem, identity.claim(database, setup, settings), limits, on_event)
+        adapter: Any = _Adapter(database, problem, settings, limits, on_event)
         try:
             gepa.api.optimize(
                 seed_candidate={_COMPONENT: SEED},
