@@ -41,7 +41,7 @@ class History:
         self.pass_mark = pass_mark
         self.by_scenario: dict[str, list[Run]] = {}
         self.by_candidate: defaultdict[str, dict[str, Run]] = defaultdict(dict)
-        """The latest run of each scenario."""
+        """The latest run of each scenario, the oldest first."""
         self.by_pattern: defaultdict[str, dict[str, Run]] = defaultdict(dict)
         """The runs filed under each, by slot."""
         self.revisits: deque[tuple[Run, Run]] = deque(maxlen=_LATEST)
@@ -52,6 +52,7 @@ class History:
         """The pairs of candidate and scenario that have been run."""
         self._lineage = lineage
         self._runs: dict[str, Run] = {}
+        self._places: dict[str, int] = {}
         self._patterns: dict[str, Sequence[str]] = {}
         self._scenarios: dict[str, dict[str, None]] = {}
         self._standing: Standing | None = None
@@ -64,8 +65,8 @@ class History:
         if last and self.failed(last) and (is_unshown or last.candidate == run.candidate):
             self.revisits.append((last, run))
         earlier.append(run)
-        self._runs[run.slot] = run
-        self.executed += run.scenario not in self.by_candidate[run.candidate]
+        self._runs[run.slot], self._places[run.slot] = run, len(self._places)
+        self.executed += self.by_candidate[run.candidate].pop(run.scenario, None) is None
         self.by_candidate[run.candidate][run.scenario] = run
         self._update_standing(run)
         return last
@@ -81,11 +82,12 @@ class History:
                 self._standing.failing[pattern].pop(run.scenario, None)
         self._patterns[slot] = patterns
         for pattern in patterns:
-            self.by_pattern[pattern][slot] = run
-            if pattern in self._scenarios and self.failed(run):
+            if not self._append(self.by_pattern[pattern], slot, run):
+                self._scenarios.pop(pattern, None)
+            elif pattern in self._scenarios and self.failed(run):
                 self._scenarios[pattern][run.scenario] = None
             if self._standing and self._standing.latest.get(run.scenario) == run and self.failed(run):
-                self._standing.failing[pattern][run.scenario] = run
+                self._append(self._standing.failing[pattern], run.scenario, run)
 
     def latest_scores(self) -> NDArray[np.float64]:
         """One for each of the scenarios that were first run last."""
@@ -124,6 +126,16 @@ class History:
                 self._take_in(self._standing, run)
         return self._standing
 
+    def _append(self, runs: dict[str, Run], key: str, run: Run) -> bool:
+        """False if it belongs before the end. A resumed search files in another order, and must see the same."""
+        last = next(reversed(runs.values()), run)
+        runs[key] = run
+        if self._places[last.slot] <= self._places[run.slot]:
+            return True
+        for name in sorted(runs, key=lambda name: self._places[runs[name].slot]):
+            runs[name] = runs.pop(name)
+        return False
+
     def _update_standing(self, run: Run) -> None:
         if (standing := self._standing) and run.candidate == standing.candidate:
             self._take_in(standing, run)
@@ -132,14 +144,14 @@ class History:
 
     def _take_in(self, standing: Standing, run: Run) -> None:
         name, lineage = run.scenario, self._lineage
-        if last := standing.latest.get(name):
+        if last := standing.latest.pop(name, None):
             standing.passing.pop(name, None)
             standing.relapsed.discard(name)
             for pattern in self.patterns(last):
                 standing.failing[pattern].pop(name, None)
         standing.latest[name] = run
         for pattern in self.patterns(run):
-            standing.failing[pattern][name] = run
+            self._append(standing.failing[pattern], name, run)
         ancestors = (self.by_candidate[one.candidate][name] for one in self.by_scenario[name])
         if not self.failed(run):
             standing.passing[name] = None
