@@ -21,7 +21,7 @@ _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of n
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
 _ROUNDING = 1e-6
 _SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
-_GREED = 2.0  # The run-off draws tasks by this power of their disagreement. An estimate needs only its square root.
+_GREED = 1.0  # The run-off draws tasks by this power of their disagreement. An estimate needs only its square root.
 
 
 class Rounds:
