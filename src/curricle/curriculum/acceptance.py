@@ -78,7 +78,7 @@ class Acceptance:
         attempt = replace(attempt, cure=cure, reason=reason)
         return self._put_on_record(brief, patch, self._admit(attempt, brief.parent) if cure else attempt, before, after)
 
-    def judge_without_batch(self, patch: Patch, parent: str) -> Verdict:
+    def judge_without_batch(self, patch: Patch, parent: str, shown: Sequence[str] = ()) -> Verdict:
         """For an edit by hand, or a patch whose batch has lost its scores. It is checked like any other."""
         brief, attempt = facts.Briefed(-1, parent, None, (), (), ""), Attempt(self._state.step, (), "rejected")
         if patch.harness is None or patch.harness in (self._ledger.harnesses[name] for name in self._state.kept):
@@ -86,7 +86,7 @@ class Acceptance:
         elif problem := self._check(patch.harness, patch.harness):
             attempt = replace(attempt, reason=problem)
         else:
-            attempt = self._admit(replace(attempt, candidate=self._register(patch.harness, parent, ())), parent)
+            attempt = self._admit(replace(attempt, candidate=self._register(patch.harness, parent, shown)), parent)
         return self._put_on_record(brief, patch, attempt, [], [])
 
     def _cure(self, candidate: str, parent: str, batch: Sequence[str], examples: Sequence[Run]) -> tuple[float, str]:

@@ -113,7 +113,7 @@ class Briefs:
 
     def _told(self, attempt: Attempt, outcome: str) -> str:
         """A diff is given only if it is whole, so that it could be applied again."""
-        known = [name for name in attempt.broken if name in self._scenarios][:_PASSES]
+        known = [name for name in attempt.broken if name in self._state.items["train"]][:_PASSES]
         inputs = " | ".join(clip(self._item(name).input, _INPUT_TOKENS) for name in known)
         parts = [outcome, attempt.note and f"Its note: {attempt.note}", inputs and f"It broke, for one: {inputs}"]
         return "\n".join(filter(None, [*parts, attempt.diff * (not attempt.diff.endswith("[...]"))]))

@@ -49,14 +49,15 @@ class Checks:
 
     @property
     def room(self) -> int:
-        return self._allocation.room_to_check
+        """For further looks at a cure. The sample of earlier passes comes first."""
+        return max(self._allocation.room_to_check - self._allocation.check_size, 0)
 
     def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> list[str]:
         """Of scenarios that both have just run, those on which the score rose. If it may be noise, it must repeat."""
         before, after = (self._state.history.by_candidate[name] for name in (parent, candidate))
         cured = [name for name in scenarios if after[name].score > before[name].score + SAME]
         if self._state.is_noisy(self._settings.noisy):
-            again = self._run(candidate, [("train", name) for name in cured], "check")
+            again = self._run(candidate, [("train", name) for name in cured[: self.room]], "check")
             cured = [name for name in cured if again.get(("train", name), 1) > before[name].score + SAME]
         return cured
 
@@ -64,7 +65,8 @@ class Checks:
         """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
         while a wrong verdict would cost more than the rollouts. `needs_support` asks for as many failures as passes.
         """
-        allocation, without, check = self._allocation, self._settings.without, Check()
+        allocation, without = self._allocation, self._settings.without
+        check = Check(has_fallen=min(self._state.evidence.changes(candidate, parent), default=0) < -SAME)
         size = allocation.check_size
         share = 0 if "carry-over" in without else 1 if needs_support else _FAILURES_PER_PASS
         before, passes, failures = self._earlier_results(candidate, parent)
@@ -112,13 +114,15 @@ class Checks:
         )
         for key, scores in islice(results, _RECENT):
             is_allowed = key[0] == "train" or "validation" not in self._settings.without
-            if is_allowed and state.is_usable(key) and key not in evidence.scores[candidate]:
+            if is_allowed and key[1] in state.items[key[0]] and key not in evidence.scores[candidate]:
                 before.setdefault(key, fmean(scores))
         keys = self._record.random("check").sample(list(before), len(before))
         keys.sort(key=lambda key: (not evidence.is_fair(candidate, key), key not in evidence.scores[parent]))
         mark = state.history.pass_mark
         failures = [key for key in keys if before[key] < mark and evidence.is_fair(candidate, key)]
-        return before, [key for key in keys if before[key] >= mark], failures
+        passes = [key for key in keys if before[key] >= mark]
+        # If every pass has met an outage lately, they are tried again: the patch cannot go unchecked.
+        return before, list(filter(state.is_usable, passes)) or passes, list(filter(state.is_usable, failures))
 
     def _unrun(self, candidate: str, taken: Sequence[Key], count: int) -> list[Key]:
         """To fill a sample. A new scenario tests this patch, and may then teach the next."""
@@ -152,7 +156,7 @@ class Checks:
 
     def _run(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
         """As many as the budget allows. An outage leaves its item out."""
-        keys, found = keys[: self.room], {}
+        keys, found = keys[: self._allocation.room_to_check], {}
         splits: tuple[Split, ...] = ("train", "validation")
         for split in splits:
             items = [item for of, item in keys if of == split]

@@ -47,7 +47,8 @@ class Rollouts:
             if fact.candidate not in state.lineage:  # It was being judged at a kill, and something else has come first.
                 if (parent := self._ledger.table.candidates()[fact.candidate]) is None or parent not in state.lineage:
                     continue
-                shown = next((brief.scenarios for brief in state.briefs.values()), ())
+                slots = (slot for brief in state.briefs.values() for slot in (*brief.slots, *brief.examples))
+                shown = [run.scenario for run in map(state.history.run, slots) if run]
                 self._record.add(facts.Written(fact.candidate, parent, shown))
             self._take_in(fact, {})
 
