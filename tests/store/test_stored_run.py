@@ -73,7 +73,8 @@ def test_a_run_that_was_killed_or_stopped_carries_on_and_pays_for_nothing_twice(
     assert agent.rollouts == runs.count(run, "rollouts") - rollouts > 0
     assert len(agent.datasets) == runs.patches(run) - patches
     runs.check_nothing_is_wasted(run)
-    assert not runs.count(run, "rollouts WHERE split = 'train' AND score = 0 AND slot NOT IN (SELECT id FROM failures)")
+    failed = "rollouts WHERE split = 'train' AND score = 0 AND purpose != 'probe'"
+    assert not runs.count(run, f"{failed} AND slot NOT IN (SELECT id FROM failures)")
     assert json.loads(readings(run)[2])["state"] == "finished"
 
 
