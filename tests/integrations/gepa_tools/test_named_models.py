@@ -3,18 +3,12 @@
 import pytest
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 from gepa.lm import LM
-from scripted_server import Reply, ScriptedServer
+from scripted_server import Reply
 
 from curricle import Settings
 from curricle._items import as_items
 from curricle.gepa._models import ReflectionModel, UnusableReply
 from curricle.gepa._rollouts import AdapterRunner
-
-
-@pytest.fixture
-def server():
-    with ScriptedServer() as running:
-        yield running
 
 
 def named(server):
