@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,24 +15,6 @@ from curricle._secrets import redact
 T = TypeVar("T")
 _LONGEST_WAIT = 60.0
 _LONGEST_RETRY_AFTER = 120.0
-
-
-class Backoff:
-    """Counts outages in a row, and waits longer after each."""
-
-    def __init__(self, retries: int, wait: float) -> None:
-        self.failures = 0
-        self._retries, self._wait = retries, wait
-
-    def waited(self, news: str, at_least: float = 0.0) -> bool:
-        """After an outage. False, without waiting, once the retries are used up."""
-        self.failures += 1
-        if self.failures > self._retries or at_least > _LONGEST_RETRY_AFTER:
-            return False
-        logging.getLogger("curricle").warning("%s. Retrying.", news)
-        doubled = self._wait * 2 ** min(self.failures - 1, 20)
-        time.sleep(max(min(doubled, max(_LONGEST_WAIT, self._wait)), at_least))
-        return True
 
 
 def retried(call: Callable[[], T], who: str, *, retries: int, wait: float) -> T:

@@ -110,7 +110,7 @@ def test_a_flaky_endpoint_is_retried_within_the_budget_and_never_scored(winner, 
 @both
 @pytest.mark.parametrize("dies_at", [0, 9])
 def test_a_dead_endpoint_is_backed_off_from_and_pauses_the_run(winner, dies_at, tmp_path, monkeypatch):
-    monkeypatch.setattr("curricle._retries.time.sleep", (waits := []).append)
+    monkeypatch.setattr("time.sleep", (waits := []).append)
     agent = failing(Agent(), lambda: answered(503), range(dies_at, FOREVER), ["rollouts"])
     with pytest.raises(curricle.Paused, match="run the same command"):
         winner(agent, run_dir=tmp_path, settings=settings(outage_wait=10))

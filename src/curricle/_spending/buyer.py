@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from subprocess import TimeoutExpired
 from typing import NamedTuple
 
-from curricle._errors import InputError, Paused
+from curricle._errors import InputError, Outage, Paused
 from curricle._outages import classify, classify_text, labelled, refusal
 from curricle._records import SEED, Harness, Item, Rollout, Runner, Split
-from curricle._retries import Backoff
+from curricle._retries import retried
 from curricle._secrets import redact
 from curricle._spending.answers import Unfinished, checked
 from curricle._spending.batches import Batch
@@ -40,7 +42,7 @@ class Buyer:
         self._tally, self._budget = tally, tally.budget
         self._items: dict[tuple[Split, str], Item] = {}
         self._calm = math.inf
-        self._stoppable = self._probed = False
+        self._stoppable = self._probed = self._stalled = False
         self._on_progress: Callable[[Request], None] = lambda request: None
 
     def know(self, split: Split, items: Sequence[Item]) -> None:
@@ -56,33 +58,41 @@ class Buyer:
 
     def buy(self, pending: list[Job], on_progress: Callable[[Request], None], *, probed: bool) -> dict[str, Recorded]:
         """Run until every job has a score or is given up. While nothing works, only one job is risked at a time."""
-        self._on_progress, self._probed = on_progress, probed
-        backoff = Backoff(self._settings.outage_retries, self._settings.outage_wait)
-        done: dict[str, Recorded] = {}
-        stalled = others_work = False
+        self._on_progress, self._probed, self._stalled = on_progress, probed, False
+        pending, done = list(pending), dict[str, Recorded]()
+        buy_some, settings = partial(self._buy_some, pending, done), self._settings
         while pending:
-            attempt = pending[: 1 if stalled else self._batch_size(pending)]
-            attempt = attempt[: self._budget.room_for_new(len(attempt), stoppable=self._stoppable)]
-            done |= (answers := self._attempt(attempt))
-            unscored = [job for job in attempt if (answer := answers.get(job.request.slot)) and answer.score is None]
-            for request, _ in unscored:
-                if not answers[request.slot].crashed:
-                    self._give_up_if_alone(request, others_work)
-            retries = [job for job in unscored if job.request.slot not in self._tally.given_up]
-            pending = [job for job in pending if job.request.slot not in answers] + retries
-            outages = [answers[request.slot] for request, _ in retries if not answers[request.slot].crashed]
-            stalled, others_work = len(outages) == len(answers), False
-            self._calm = 0 if stalled else self._calm + len(answers)
-            if outages:
-                cause = _ends(outages[0].feedback) or "no score came back"
-                if not stalled:
-                    backoff.failures = 0
-                # The outage may have ended by the time of the probe, so the next item still gets one more try.
-                if not backoff.waited(f"Outage on {len(outages)} of {len(answers)} rollouts ({cause})") and stalled:
-                    others_work = self._pause_unless_others_work(pending[0].request, cause)
-            if not stalled:
-                backoff.failures = 0
+            try:
+                retried(buy_some, "Outage on every rollout", retries=settings.outage_retries, wait=settings.outage_wait)
+                continue
+            except Outage as outage:
+                cause = str(outage)
+            self._pause_unless_others_work(pending[0].request, cause)
+            buy_some(others_work=True)  # The outage may have ended by the time of the probe.
         return done
+
+    def _buy_some(self, pending: list[Job], done: dict[str, Recorded], *, others_work: bool = False) -> None:
+        """Moves a batch of jobs from `pending` to `done`. Raises Outage if that is all that came of it."""
+        attempt = pending[: 1 if self._stalled else self._batch_size(pending)]
+        attempt = attempt[: self._budget.room_for_new(len(attempt), stoppable=self._stoppable)]
+        done |= (answers := self._attempt(attempt))
+        unscored = [job for job in attempt if (answer := answers.get(job.request.slot)) and answer.score is None]
+        for request, _ in unscored:
+            if not answers[request.slot].crashed:
+                self._give_up_if_alone(request, others_work)
+        retries = [job for job in unscored if job.request.slot not in self._tally.given_up]
+        pending[:] = [job for job in pending if job.request.slot not in answers] + retries
+        outages = [answers[request.slot] for request, _ in retries if not answers[request.slot].crashed]
+        self._stalled = len(outages) == len(answers)
+        self._calm = 0 if self._stalled else self._calm + len(answers)
+        if outages:
+            cause = _ends(outages[0].feedback) or "no score came back"
+            if self._stalled:
+                raise Outage(cause)
+            logging.getLogger("curricle").warning(
+                "Outage on %d of %d rollouts (%s). Retrying.", len(outages), len(answers), cause
+            )
+            time.sleep(self._settings.outage_wait)
 
     def _batch_size(self, pending: Sequence[Job]) -> int:
         """One error takes its whole batch with it, so batches are small while errors are likely."""
@@ -102,7 +112,7 @@ class Buyer:
         if others_work or (request.split, request.item) in self._tally.unavailable:
             self._tally.give_up(request)
 
-    def _pause_unless_others_work(self, stuck: Request, cause: str) -> bool:
+    def _pause_unless_others_work(self, stuck: Request, cause: str) -> None:
         witness = self._last_good(stuck)
         if witness is not None:
             self._budget.room_for_new(1)
@@ -110,7 +120,6 @@ class Buyer:
             raise Paused(
                 f"Rollouts keep ending in outages ({cause}). Fix the cause, then run the same command to carry on."
             )
-        return True
 
     def _attempt(self, jobs: Sequence[Job]) -> dict[str, Recorded]:
         """One call of the runner. What it never started is not charged, and has no answer."""
