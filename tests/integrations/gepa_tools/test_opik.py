@@ -31,6 +31,8 @@ class Backend(BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         items = ITEMS if f"/datasets/{ID}/items" in self.path else []
         body = json.dumps({"id": ID, "name": "desk", "dataset_name": "desk", "content": items, "total": len(items)})
+        if self.path.endswith("/datasets/items/stream"):
+            body = "".join(f"{json.dumps(item)}\n" for item in ITEMS)
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
