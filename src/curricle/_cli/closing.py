@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shlex
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from curricle._cli.terminal import print_table, say
 from curricle._wording import counted
@@ -14,13 +15,32 @@ if TYPE_CHECKING:
     from curricle._project.run import Finished, Start
     from curricle.curriculum.records import Score
 
-_PATTERNS_SHOWN = 10
+_PATTERNS_SHOWN = 5
 _LABEL_CHARACTERS = 100
 
 
 def print_closing(finished: Finished) -> None:
     _print_patterns(finished)
     _print_outcome(finished)
+
+
+def finished_as_json(finished: Finished) -> dict[str, Any]:
+    result = finished.result
+    return {
+        "done": True,
+        "reason": result.stopped,
+        "best": str(finished.output),
+        "seed_won": finished.seed_won,
+        "run": str(finished.run_dir),
+        **{name: getattr(result, name) for name in ("rollouts", "usd", "patches", "accepted", "declined")},
+        "validation": {
+            "seed": result.seed_validation and asdict(result.seed_validation),
+            "best": result.validation and asdict(result.validation),
+            "optimistic": True,
+        },
+        "estimate": {"gain": result.gain and asdict(result.gain), "optimistic": True},
+        "test": result.test and asdict(result.test),
+    }
 
 
 def forecast(start: Start) -> str:
@@ -73,6 +93,7 @@ def _print_outcome(finished: Finished) -> None:
     say(f"\nStopped: {result.stopped}")
     patches = f"{counted(result.patches, 'patch')} ({result.accepted:,} kept)"
     spent = f"{result.rollouts:,} rollouts and {patches}"
+    spent += f", with {counted(result.declined, 'brief')} declined" if result.declined else ""
     spent += f", ${result.usd:,.2f}" if result.usd else ""
     if test:
         spent += f"; the test took {test.rollouts:,} more rollouts" + (f", ${test.usd:,.2f}" if test.usd else "")
@@ -92,10 +113,10 @@ def _print_outcome(finished: Finished) -> None:
         elif test.gain.mean < 0:
             say("The winner scored worse than the seed on the test. Keep the seed unless more tasks say otherwise.")
     else:
-        say("No test task was run. These validation scores chose the winner, so they are optimistic:")
+        say("No test task was run. These validation scores helped to choose the winner, so they are optimistic:")
         say(f"  seed  {_percent(result.seed_validation)}\n  best  {_percent(result.validation)}")
         if result.gain and not finished.seed_won:
-            say(f"  gain  {_points(result.gain)}, from all of the search's rollouts")
+            say(f"The search estimates the gain at {_points(result.gain)}, from training rollouts too.")
     if finished.seed_won:
         say(SEED_WON)
     same = " (a copy of the seed, which nothing beat)" if finished.seed_won else ""
@@ -103,8 +124,8 @@ def _print_outcome(finished: Finished) -> None:
     say(f"Full account: curricle report --run {shlex.quote(_near(finished.run_dir))} --output report.html")
 
 
-def _percent(score: Score) -> str:
-    return f"{score.mean:.1%} [{score.low:.1%}, {score.high:.1%}]"
+def _percent(score: Score | None) -> str:
+    return f"{score.mean:.1%} [{score.low:.1%}, {score.high:.1%}]" if score else "not measured"
 
 
 def _points(gain: Score) -> str:

@@ -9,7 +9,7 @@ import typer
 
 
 @contextmanager
-def resumable() -> Iterator[None]:
+def resumable(*, can_finish: bool = False) -> Iterator[None]:
     """Ends child processes at once, since threads that wait for them would hold up the exit."""
     from curricle._runners.process import signal_all
 
@@ -25,7 +25,8 @@ def resumable() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print("\nInterrupted. What finished is recorded; run the same command to carry on.", file=sys.stderr)
+        other = ", or `curricle finish` to take the best so far" * can_finish
+        print(f"\nInterrupted. What finished is recorded; run the same command to carry on{other}.", file=sys.stderr)
         raise typer.Exit(128 + received) from None
     finally:
         for number, handler in previous.items():

@@ -1,4 +1,4 @@
-"""A search's progress: a line for each candidate, and on a terminal a bar beneath them."""
+"""A search's progress: a bar on a terminal, a line now and then elsewhere, and a line for anything unusual."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from curricle._cli.terminal import console, plain
 from curricle._records import SEED, Event
-from curricle.curriculum.notices import changed_items
+from curricle.curriculum.notices import TOO_FEW, changed_items
 
 _QUIET_SECONDS = 15  # Off a terminal, the longest that finished rollouts go unmentioned.
 
@@ -28,7 +28,6 @@ class Watcher:
         self._budget: int | None = None
         self._title = self._standing = ""
         self._said_at = time.monotonic()
-        self._verdict_is_news = False
 
     def begin(self, title: str, budget: int | None) -> None:
         self._title, self._budget, self._standing = title, budget, ""
@@ -42,15 +41,9 @@ class Watcher:
         data = event.data
         spent = f"{event.rollouts:,}" + (f"/{self._budget:,}" if self._budget else "")
         if event.kind == "standing":
-            self._standing = f"; {_standing(data)}" if "gain" in data else f", validation about {data['mean']:.0%}"
-            if self._narrate and self._verdict_is_news:
-                self.say(f"[{spent}] So far {_standing(data)}.")
-        elif event.kind == "verdict" and self._narrate:
-            outcome = "kept" if data["accepted"] else "turned down"
-            self.say(f"[{spent}] Step {event.step}: patch {outcome}: {' '.join(data['reason'].split())}")
-        elif event.kind == "items":
-            self.say(changed_items(data))
-        self._verdict_is_news = event.kind == "verdict" and data["accepted"]
+            self._standing = f"; {_standing(data)}" if "gain" in data else f", validation {data['mean']:.0%}"
+        elif line := self._news(event):
+            self.say(line)
         status = f"{spent} rollouts" + (f", ${event.usd:,.2f}" if event.usd else "") + self._standing
         if data.get("purpose") == "test":
             status = "Running the test tasks"
@@ -59,12 +52,28 @@ class Watcher:
         if self._bar.disable and time.monotonic() - self._said_at > _QUIET_SECONDS:
             self.say(status)
 
+    def _news(self, event: Event) -> str | None:
+        data = event.data
+        match event.kind:
+            case "started" if not data.get("holds_back", True):
+                return TOO_FEW
+            case "items":
+                return changed_items(data)
+            case "voided":
+                return "The earlier scores are set aside. The seed and the best so far are being run again."
+            case "went_back" if not self._title:
+                return f"The search went back: {data['reason']}."
+            case "verdict" if self._narrate and not data["scenarios"]:
+                outcome = "accepted" if data["accepted"] else "not accepted"
+                return f"The harness that was edited by hand is {outcome}: {' '.join(data['reason'].split())}."
+        return None
+
 
 def _standing(data: Mapping[str, Any]) -> str:
     if data["best"] == SEED:
         return "nothing is shown to beat the seed"
     mean, low, high = (100 * data["gain"][name] for name in ("mean", "low", "high"))
-    return f"the best gains {mean:+.1f} points [{low:+.1f}, {high:+.1f}] over the seed"
+    return f"estimated gain {mean:+.1f} points [{low:+.1f}, {high:+.1f}]"
 
 
 @contextmanager

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,20 @@ from curricle._errors import InputError
 from curricle._project.config import PatchTable, read_config
 from curricle._project.project import read_harness_folder
 from curricle._project.proposers import forbidden_change, read_edits
-from curricle._project.run import Finished, OpenRun, Start, open_run, project_run_folder
+from curricle._project.run import Finished, OpenRun, Start, has_begun, open_run, project_run_folder
 from curricle._records import Event, Harness
 from curricle._runners.folders import write_harness
 from curricle._writer_view import masked, unmasked
 from curricle.curriculum.loop import answer, next_brief
 from curricle.curriculum.patches import PatchFailed
-from curricle.curriculum.records import Brief, Patch, Verdict
-from curricle.store.database import FILE_NAME, Database
+from curricle.curriculum.records import Brief, Failure, Patch, Verdict
+from curricle.curriculum.search import Search
+from curricle.curriculum.steering import FINISHED_BY_HAND, Steering
+from curricle.store.database import Database
 
 _ASKED = "asked"
 _NO_BRIEF = "No brief is open. Get one with `curricle ask`."
+_NO_RUN = "This project has no run yet. Start one with `curricle ask` or `curricle run`."
 _log = logging.getLogger(__name__)
 
 OnEvent = Callable[[Event], None]
@@ -39,6 +43,7 @@ class Asked:
     run_dir: Path
     rollouts: int
     max_rollouts: int | None
+    briefs_left: int | None
 
 
 def ask(
@@ -59,7 +64,9 @@ def ask(
             search.start(edited)
             if brief := next_brief(search):
                 folder = _hand_over(brief, search.database, run)
-                return Asked(brief, folder, run.config.patch, run.run_dir, search.spent, run.limits.rollouts)
+                search.wait()
+                spending = search.spent, run.limits.rollouts, search.briefs_left
+                return Asked(brief, folder, run.config.patch, run.run_dir, *spending)
             search.database.set_meta(_ASKED, None)
             result = search.result()
         return run.finish(result)
@@ -69,25 +76,63 @@ def tell(path: Path, on_event: OnEvent, *, decline: bool, note: str, usd: float 
     """Judge the open brief's folder. A mistake that can be corrected there is an error, and leaves the brief open."""
     if usd is not None:
         check_number("--usd", usd, 0)
-    if (asked := _open_brief(project_run_folder(path, read_config(path)))) is None:
-        raise InputError(_NO_BRIEF)
-    with open_run(path, None, None, lambda start: None, on_event, patches=False) as run, run.search() as search:
-        search.start()
-        if (brief := next((one for one in search.open_briefs() if _identity(one) == asked), None)) is None:
-            raise InputError("The search has moved on since that brief was given. Get the next with `curricle ask`.")
+    with _reopened(path, on_event, _NO_BRIEF) as (run, search):
+        brief = _open_brief(search)
         patch = Patch(None if decline else _edited(brief, run), usd, note)
         if search.patches.is_recorded(brief) and patch.harness != search.patches.record(brief, patch).harness:
             _log.warning("An earlier `tell` was cut short. This verdict is on the folder as it was then.")
         verdict = answer(search, brief, patch)
         search.database.set_meta(_ASKED, None)
+        search.wait()
     return verdict
 
 
-def _open_brief(run_dir: Path) -> Any:
-    if not (run_dir / FILE_NAME).exists():
-        return None
-    with Database.read(run_dir) as database:
-        return database.meta(_ASKED)
+def finish(path: Path, on_event: OnEvent, rollouts: int | None, usd: float | None) -> Finished:
+    """End the search now, test the winner and write it."""
+    with _reopened(path, on_event, _NO_RUN, rollouts, usd) as (run, search):
+        search.finish(FINISHED_BY_HAND)
+        for brief in search.open_briefs():
+            if _identity(brief) == search.database.meta(_ASKED) and _was_edited(brief, run):
+                _log.warning("The edit in %s was never told, so it is not in the winner.", _folder(run))
+        search.database.set_meta(_ASKED, None)
+        result = search.result()
+    return run.finish(result)
+
+
+@contextmanager
+def steering(path: Path, on_event: OnEvent, *, spends: bool = False) -> Iterator[Steering]:
+    with _reopened(path, on_event, _NO_RUN) as (_, search):
+        with search.steering(spends=spends) as steer:
+            yield steer
+        search.wait()
+
+
+def failures(path: Path, on_event: OnEvent, pattern: str | None) -> list[Failure]:
+    with _reopened(path, on_event, _NO_BRIEF) as (_, search):
+        with search.steering() as steer:
+            found = steer.show_failures(_open_brief(search), pattern)
+        search.wait()
+    return found
+
+
+@contextmanager
+def _reopened(
+    path: Path, on_event: OnEvent, if_new: str, rollouts: int | None = None, usd: float | None = None
+) -> Iterator[tuple[OpenRun, Search]]:
+    """The search that an earlier command began. If none did, `if_new` is the error."""
+    if not has_begun(project_run_folder(path, read_config(path))):
+        raise InputError(if_new)
+    with open_run(path, rollouts, usd, lambda start: None, on_event, patches=False) as run, run.search() as search:
+        search.start()
+        yield run, search
+
+
+def _open_brief(search: Search) -> Brief:
+    if (asked := search.database.meta(_ASKED)) is None:
+        raise InputError(_NO_BRIEF)
+    if (brief := next((one for one in search.open_briefs() if _identity(one) == asked), None)) is None:
+        raise InputError("The search has moved on since that brief was given. Get the next with `curricle ask`.")
+    return brief
 
 
 def _identity(brief: Brief) -> list[Any]:
@@ -113,6 +158,13 @@ def _hand_over(brief: Brief, database: Database, run: OpenRun) -> Path:
     write_harness(masked(brief.parent), folder)
     database.set_meta(_ASKED, _identity(brief))
     return folder
+
+
+def _was_edited(brief: Brief, run: OpenRun) -> bool:
+    try:
+        return _folder(run).is_dir() and _edited(brief, run) != brief.parent
+    except InputError:
+        return True
 
 
 def _edited(brief: Brief, run: OpenRun) -> Harness:

@@ -27,7 +27,7 @@ from curricle._secrets import redact
 from curricle._writer_view import for_prompt, masked, unmasked, without_keys
 from curricle.curriculum.patches import PatchFailed, priced
 from curricle.curriculum.patches import Propose as Propose
-from curricle.curriculum.records import Brief, Patch
+from curricle.curriculum.records import Brief, Example, Patch
 
 _FAILURES_BEFORE_STOPPING = 3
 _LEAST_TOKENS_A_FIELD = 100
@@ -183,17 +183,17 @@ class CommandPatch:
 
 def brief_as_json(brief: Brief) -> dict[str, Any]:
     """Without keys."""
-    batch, more = (
-        [
-            {"id": one.item.id, "task": one.item.data, "input": one.item.input, "pattern": one.label}
-            | {key: getattr(one.rollout, key) for key in ("score", "feedback", "output", "trace")}
-            for one in examples
-        ]
-        for examples in (brief.batch, brief.examples)
-    )
+    batch, more = ([*map(example_as_json, examples)] for examples in (brief.batch, brief.examples))
     history = {"failed_attempts": list(brief.failed_attempts), "kept_patches": list(brief.kept_patches)}
-    whole = {"step": brief.step, "pattern": brief.pattern, **history, "examples": batch, "more_examples": more}
-    return dict(without_keys(plain_value(whole)))
+    told = without_keys({"step": brief.step, "pattern": brief.pattern, **history})
+    return {**told, "examples": batch, "more_examples": more}
+
+
+def example_as_json(example: Example) -> dict[str, Any]:
+    """Without keys."""
+    task = {"id": example.item.id, "task": example.item.data, "input": example.item.input, "pattern": example.label}
+    run = {key: getattr(example.rollout, key) for key in ("score", "feedback", "output", "trace")}
+    return dict(without_keys(plain_value(task | run)))
 
 
 def fitted(records: Sequence[dict[str, Any]], tokens: int) -> list[dict[str, Any]]:

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal
 
 import networkx as nx
 
 from curricle._records import SEED, Event
+from curricle.curriculum.candidates import Ruling, best_so_far, measured_validation, rulings
+from curricle.evaluation.gate.intervals import mean_interval
 from curricle.store import summaries
 from curricle.store.database import Database
 from curricle.store.events import read_events
 
-_AFTER_THE_END = ("paused", "test", "items")
+_AFTER_THE_END = ("paused", "test", "items", "pinned")
+NO_PATCH = ("the optimizer offered no patch", "it changed nothing")
 
-State = Literal["running", "paused", "interrupted", "finished", "ingested"]
+State = Literal["running", "waiting", "paused", "interrupted", "finished", "ingested"]
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Account:
         self.last_written = summaries.last_written(database)
         self._tested = summaries.tested(database)
         self._has_writer = database.has_writer()
+        self.validation = self._read_validation(database)
+        """Measured scores, where a candidate has one."""
 
     def of_kind(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
@@ -101,8 +107,8 @@ class Account:
             return "running"
         if self.is_ingest:
             return "ingested"
-        if self.events and self.events[-1].kind == "paused":
-            return "paused"
+        if self.events and self.events[-1].kind in ("paused", "waiting"):
+            return "paused" if self.events[-1].kind == "paused" else "waiting"
         return "finished" if self.ending and not (self._tested and self.awaits_test) else "interrupted"
 
     @property
@@ -111,6 +117,10 @@ class Account:
             return "Results are being read in." if self._has_writer else "Recorded runs, grouped by how they failed."
         if self.state == "paused":
             return str(self.events[-1].data["reason"])
+        if self.state == "waiting" and self.events[-1].data["for_patch"]:
+            return "A brief is open, and the search is waiting for an edit."
+        if self.state == "waiting":
+            return "No brief is open. Ask for the next one, or finish the search."
         if self.state == "interrupted":
             return "Nothing is writing to this run, and it has not ended. The command that began it carries it on."
         if self.ending is None:
@@ -119,9 +129,8 @@ class Account:
 
     @cached_property
     def best(self) -> str:
-        """The winner, or before the end the candidate that the search is building on."""
-        named = self.of_kind("standing", "finished")
-        return str(named[-1].data["best"]) if named else SEED
+        """The winner, or before the end the candidate that would win now."""
+        return best_so_far(self.events)
 
     @cached_property
     def tree(self) -> nx.DiGraph:
@@ -137,21 +146,32 @@ class Account:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        """The latest validation estimate on record for each candidate."""
+        """The search's latest estimate for each candidate that has led. It is a prediction, and no measurement."""
         latest = {}
-        for event in self.events:
-            data = event.data
-            if event.kind == "standing":
-                latest[data["best"]] = Estimate.of(data)
-            elif event.kind == "verdict" and data.get("validation"):
-                latest[data["candidate"]] = Estimate.of(data["validation"])
-            elif event.kind == "finished":
-                latest |= {name: Estimate.of(figures) for name, figures in data["estimates"].items()}
+        for event in self.of_kind("standing", "finished"):
+            figures = event.data.get("estimates") or {event.data["best"]: event.data}
+            latest |= {name: Estimate.of(one) for name, one in figures.items()}
         return latest
 
     @property
+    def estimated_gain(self) -> Estimate | None:
+        """The best's over the seed."""
+        if not {SEED, self.best} <= self.estimates.keys():
+            return None
+        gain = self.of_kind("standing", "finished")[-1].data.get("gain")
+        return Estimate.of(gain) if gain else Estimate(self.estimates[self.best].mean - self.estimates[SEED].mean)
+
+    def _read_validation(self, database: Database) -> dict[str, Estimate]:
+        """A run that recorded no measured scores gets the means of the tasks that the seed and the best have run."""
+        if measured := measured_validation(self.events):
+            return {name: Estimate.of(figures) for name, figures in measured.items()}
+        names = {SEED, self.best}
+        shared = [runs for runs in summaries.scores(database, "validation").values() if names <= runs.keys()]
+        return {name: Estimate(*mean_interval([fmean(runs[name]) for runs in shared])) for name in names if shared}
+
+    @property
     def curve(self) -> list[tuple[int, Estimate]]:
-        """Rollouts spent, and the best candidate's validation estimate at that time."""
+        """Rollouts spent, and the best candidate's estimate at that time."""
         curve = []
         for event in self.of_kind("standing", "finished"):
             if figures := event.data if event.kind == "standing" else event.data["estimates"].get(event.data["best"]):
@@ -177,18 +197,22 @@ class Account:
         return self.of_kind("verdict")
 
     @property
+    def patches(self) -> int:
+        """Those that were judged."""
+        return sum(not verdict.data["reason"].startswith(NO_PATCH) for verdict in self.verdicts)
+
+    @property
     def declined(self) -> list[Event]:
-        """The verdicts on briefs that got no patch to run, where the writer said why."""
-        return [
-            verdict
-            for verdict in self.verdicts
-            if verdict.data.get("note") and "no patch" in verdict.data["reason"] and not verdict.data["candidate"]
-        ]
+        """The verdicts on briefs that got no patch, where the writer said why."""
+        return [one for one in self.verdicts if one.data.get("note") and one.data["reason"].startswith(NO_PATCH)]
+
+    @cached_property
+    def rulings(self) -> dict[str, Ruling]:
+        return rulings(self.events)
 
     @property
     def accepted(self) -> int:
-        """A fallback that is later built on has two such verdicts."""
-        return len({verdict.data["candidate"] for verdict in self.verdicts if verdict.data["accepted"]})
+        return sum(ruling.verdict == "accepted" for ruling in self.rulings.values())
 
     @property
     def totals(self) -> Totals:

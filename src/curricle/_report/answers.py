@@ -40,29 +40,31 @@ def rough_percent(share: float) -> str:
 
 
 def _outcome(account: Account, changes: Changes | None) -> tuple[Answer, Answer]:
-    seed, best = (account.estimates.get(name) for name in (SEED, account.best))
-    if seed is None or best is None:
+    if (gain := account.estimated_gain) is None:
         return Answer("Too early to say", "The seed has not been scored yet."), Answer("No evidence yet", "")
     if account.best == SEED:
-        return _unchanged(account, seed)
+        return _unchanged(account)
     if account.test and account.test.scored:
         return _tested(account, account.test, changes)
-    gain = best.mean - seed.mean
-    scores = f"On validation the seed scores {with_interval(seed)} and the best {with_interval(best)}."
-    doubt = f"Validation scores chose this candidate, so they are optimistic. {_why_untested(account)}"
-    headline = f"{'Perhaps' if gain > 0 else 'No sign of it'}: {points(gain)} points"
+    seed, best = (account.validation.get(name) for name in (SEED, account.best))
+    scores = "This is the search's estimate. The best has too few validation rollouts for a measured score."
+    if seed and best:
+        measured = f"the seed scores {with_interval(seed)} and the best {with_interval(best)}"
+        scores = f"This is the search's estimate. Measured on validation, {measured}."
+    doubt = f"The rollouts behind it also chose this candidate, so it is optimistic. {_why_untested(account)}"
+    headline = f"{'Perhaps' if gain.mean > 0 else 'No sign of it'}: {points(gain.mean)} points"
     sureness = "Not tested"
-    if paired := account.of_kind("standing", "finished")[-1].data.get("gain"):
-        sureness = f"{points(paired['low'])} to {points(paired['high'])} points"
-        doubt = f"Not tested: this is the 95% interval of the gain on validation. {doubt}"
+    if gain.low is not None and gain.high is not None:
+        sureness = f"{points(gain.low)} to {points(gain.high)} points"
+        doubt = f"Not tested: this is the 95% interval of the estimate. {doubt}"
     return Answer(headline, scores, "unsure"), Answer(sureness, doubt, "unsure")
 
 
-def _unchanged(account: Account, seed: Estimate) -> tuple[Answer, Answer]:
-    tried = counted(len(account.verdicts), "patch")
+def _unchanged(account: Account) -> tuple[Answer, Answer]:
+    tried, score = counted(account.patches, "patch"), ""
     if (test := account.test) and test.scored:
         score = f"The seed scores {with_interval(test.seed)} on {_test_tasks(account, test)}."
-    else:
+    elif seed := account.validation.get(SEED):
         score = f"The seed scores {with_interval(seed)} on validation, which is used for choosing and so is optimistic."
     better = Answer("No" if account.ending else "Not yet", f"After {tried}, the best harness is still the seed.")
     return better, Answer("Nothing to compare", score)
@@ -112,7 +114,7 @@ def _cost(overview: Overview) -> Answer:
     headline = counted(spending.rollouts, "rollout") + (f", {dollars(spending.usd)}" if spending.usd else "")
     limits = [*([counted(rollouts, "rollout")] if rollouts else []), *([dollars(usd)] if usd else [])]
     parts = [f"The budget is {' and '.join(limits)}."] if limits else []
-    parts.append(f"{counted(len(account.verdicts), 'patch')} tried, {account.accepted:,} accepted.")
+    parts.append(f"{counted(account.patches, 'patch')} tried, {account.accepted:,} accepted.")
     if spending.outages:
         parts.append(f"{counted(spending.outages, 'rollout')} ended in an outage.")
     if (test := spending.test).rollouts:

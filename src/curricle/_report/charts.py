@@ -37,7 +37,7 @@ def score_chart(account: Account, spent: int) -> Markup | None:
             axes.axhline(seed.mean, color=_MUTED, linewidth=1, linestyle=(0, (4, 4)))
         for event in account.of_kind("budget"):
             axes.axvline(event.rollouts, color=_FAINT, linewidth=1, linestyle=":")
-        axes.set(title="Validation (optimistic)", xlabel="Rollouts spent", xlim=(0, 1.01 * rollouts[-1] + 1))
+        axes.set(title="The search's estimate (optimistic)", xlabel="Rollouts spent", xlim=(0, 1.01 * rollouts[-1] + 1))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         _count_along(axes)
@@ -46,7 +46,7 @@ def score_chart(account: Account, spent: int) -> Markup | None:
             _draw_test(figure.add_axes((0.82, 0.17, 0.18, 0.73), sharey=axes), test, account.test_is_held_out)
         bottom, top = axes.get_ylim()
         axes.set_ylim(max(bottom - 0.02, -0.02), min(top + 0.02, 1.02))
-        return inline(figure, "The best candidate's score and its interval against rollouts spent")
+        return inline(figure, "The best candidate's estimated score and its interval against rollouts spent")
 
 
 def _draw_test(axes: Axes, test: Test, is_held_out: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,3 +34,19 @@ def writing(output: Path, database: Database | None = None, encoding: str = "utf
     finally:
         if not is_stream and os.path.exists(draft):
             draft.unlink()
+
+
+@contextmanager
+def new_folder(output: Path) -> Iterator[Path]:
+    """Gives a draft, which takes the name once it is whole."""
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} exists already, and nothing is overwritten. Give --output a new or empty folder.")
+    target = output.resolve()
+    draft = target.with_name(f".curricle-{os.getpid()}.part")
+    try:
+        yield draft
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

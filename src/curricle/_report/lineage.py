@@ -11,6 +11,7 @@ from curricle._records import SEED
 from curricle._report.account import Account, Estimate
 from curricle._report.diffs import Diff, diff
 from curricle._report.text import clip, share_of
+from curricle.curriculum.candidates import UNJUDGED
 from curricle.store import summaries
 from curricle.store.database import Database
 
@@ -77,21 +78,21 @@ def _candidates(account: Account) -> list[Candidate]:
     for name, stored in account.candidates.items():
         if not generations.get(name):
             continue
-        verdict = verdicts.get(name, {})
+        verdict, ruling = verdicts.get(name, {}), account.rulings.get(name, UNJUDGED)
         candidates.append(
             Candidate(
                 id=name,
                 parent=stored.parent or SEED,
                 step=steps.get(name, stored.step),
                 generation=generations[name],
-                outcome="unjudged" if not verdict else "accepted" if verdict["accepted"] else "rejected",
+                outcome=ruling.verdict,
                 on_line=name in line,
                 arm=verdict.get("arm"),
-                reason=clip(verdict.get("reason", "no verdict is on record"), room),
-                note=clip(verdict.get("note") or "", room),
+                reason=clip(ruling.reason, room),
+                note=clip(ruling.note, room),
                 before=verdict.get("before"),
                 after=verdict.get("after"),
-                validation=account.estimates.get(name),
+                validation=account.validation.get(name),
             )
         )
     return candidates

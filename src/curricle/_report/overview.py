@@ -39,8 +39,12 @@ class Overview:
 
     def as_json(self) -> dict[str, Any]:
         account, spending = self.account, self.spending
-        seed, best = (account.estimates.get(name) for name in (SEED, account.best))
-        validation = seed and best and {"seed": asdict(seed), "best": asdict(best), "optimistic": True}
+        names, optimistic = {"seed": SEED, "best": account.best}, {"optimistic": True}
+        validation, estimate = (
+            {key: asdict(scores[name]) if name in scores else None for key, name in names.items()} | optimistic
+            for scores in (account.validation, account.estimates)
+        )
+        gain = account.estimated_gain
         return {
             "kind": "ingest" if account.is_ingest else "search",
             "state": account.state,
@@ -49,7 +53,8 @@ class Overview:
             "step": account.step,
             "last_written": account.last_written,
             "best": None if account.is_ingest else account.best,
-            "validation": validation,
+            "validation": validation if account.validation else None,
+            "estimate": gain and {**estimate, "gain": asdict(gain)},
             "test": account.test and {**asdict(account.test), "held_out": account.test_is_held_out},
             "rollouts": spending.rollouts,
             "max_rollouts": account.limits.get("rollouts"),
@@ -59,7 +64,7 @@ class Overview:
             "max_usd": account.limits.get("usd"),
             "test_rollouts": spending.test.rollouts,
             "test_usd": spending.test.usd,
-            "patches": len(account.verdicts),
+            "patches": account.patches,
             "accepted": account.accepted,
             "declined": [{"step": event.step, "reason": event.data["note"]} for event in account.declined],
             "changes": self.changes and self.changes.as_json(),

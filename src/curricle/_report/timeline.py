@@ -7,7 +7,7 @@ from typing import Any
 
 from curricle._items import some
 from curricle._records import Event
-from curricle._report.account import Account
+from curricle._report.account import NO_PATCH, Account
 from curricle._report.text import one_line, share_of
 from curricle._wording import counted, dollars, percent, points
 
@@ -49,9 +49,15 @@ def _entry(event: Event) -> Entry | None:
     if what == "step":
         what = data["action"]
     elif what == "verdict":
-        what = "accepted" if data["accepted"] else "rejected"
+        what = "accepted" if data["accepted"] else "declined" if reason.startswith(NO_PATCH) else "rejected"
         if not data["candidate"] and (note := data.get("note")) and note not in reason:
             reason += f". The patch writer said: {note}"
+    elif what == "overruled":
+        what = "accepted" if data["accepted"] else "dropped"
+    elif what in ("went_back", "voided"):
+        what = "went back" if what == "went_back" else "scores voided"
+    elif what == "shown":
+        reason = f"{counted(len(data['scenarios']), 'failure')} shown on request"
     elif what in ("started", "budget"):
         rollouts, usd = data.get("max_rollouts"), data.get("max_usd")
         limits = [*([counted(rollouts, "rollout")] if rollouts else []), *([dollars(usd)] if usd else [])]

@@ -14,11 +14,13 @@ from curricle._items import as_items, check_harness
 from curricle._records import Harness, Item, Rollout, Setup, Split
 from curricle._spending.answers import lost_to
 from curricle._spending.budget import Limits
+from curricle.curriculum.candidates import Candidate, find_candidate, read_candidates
 from curricle.curriculum.loop import answer, next_brief
 from curricle.curriculum.notices import Notices
-from curricle.curriculum.records import Brief, Patch, Result, Verdict
+from curricle.curriculum.records import Brief, Failure, Patch, Result, Verdict
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
+from curricle.curriculum.steering import FINISHED_BY_HAND
 
 Answer = Rollout | float | None
 Evaluate = Callable[[Harness, list[Any]], Sequence[Answer] | Awaitable[Sequence[Answer]]]
@@ -114,19 +116,51 @@ class Curriculum:
         self._asked = None
         return verdict
 
+    @property
+    def briefs_left(self) -> int | None:
+        """Roughly how many more briefs the budget buys. None if nothing bounds them."""
+        return self._search.briefs_left
+
+    def failures(self, pattern: str | None = None) -> list[Failure]:
+        """Every recorded failure of the open brief's pattern, or of the one with this id. They then count as shown."""
+        with self._working(), self._search.steering() as steering:
+            return steering.show_failures(self._asked, pattern)
+
+    def candidates(self) -> list[Candidate]:
+        """The seed, and then every patch that was run, each with its verdict and measured results."""
+        with self._working():
+            return read_candidates(self._search.database)
+
+    def harness(self, candidate: str | None = None) -> Harness:
+        """Any candidate's, and by default that of the best so far."""
+        with self._working():
+            search = self._search
+            return search.harness(search.winner if candidate is None else find_candidate(search.database, candidate))
+
+    def keep(self, candidate: str, *, reason: str = "") -> None:
+        """Build on a candidate whatever its verdict was. A brief on another parent is withdrawn."""
+        with self._working(), self._search.steering(spends=True) as steering:
+            steering.keep(candidate, reason)
+        self._forget_withdrawn_brief()
+
+    def drop(self, candidate: str, *, reason: str = "") -> None:
+        """Take back a kept patch, with those built on it. A brief on any of them is withdrawn."""
+        with self._working(), self._search.steering() as steering:
+            steering.drop(candidate, reason)
+        self._forget_withdrawn_brief()
+
+    def pin(self, scenario: str, *, undo: bool = False) -> None:
+        """From now on, refuse any patch that breaks the training scenario with this id."""
+        with self._working(), self._search.steering() as steering:
+            steering.pin(str(scenario), undo=undo)
+
     def result(self) -> Result:
         """End the search, if it has not ended, with a run-off among the contenders. Then run the test tasks."""
-        if self._result is None:
-            with self._working():
-                self._asked = None
-                if not self._search.has_stopped:
-                    for brief in filter(self._search.patches.is_recorded, self._search.open_briefs()):
-                        answer(self._search, brief, Patch(None))
-                if not self._search.has_stopped:
-                    self._search.stop("The result was asked for.", final=False)
-                self._result = self._search.result()
-            self.close()
-        return self._result
+        return self._end("The result was asked for.", final=False)
+
+    def finish(self) -> Result:
+        """Like `result`, but the run folder then holds a finished search, until its budget is raised."""
+        return self._end(FINISHED_BY_HAND, final=True)
 
     def close(self) -> None:
         """Release the run folder, as `result` does."""
@@ -140,6 +174,19 @@ class Curriculum:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _forget_withdrawn_brief(self) -> None:
+        if not self._search.open_briefs():
+            self._asked = None
+
+    def _end(self, reason: str, *, final: bool) -> Result:
+        if self._result is None:
+            with self._working():
+                self._asked = None
+                self._search.finish(reason, final=final)
+                self._result = self._search.result()
+            self.close()
+        return self._result
+
     @contextmanager
     def _working(self) -> Iterator[None]:
         if self._closed:
@@ -149,6 +196,7 @@ class Curriculum:
         self._interrupted = True
         self._search.start(self._by_hand)
         yield
+        self._search.wait()
         self._interrupted = False
 
     def _run(self, harness: Harness, items: Sequence[Item], split: Split) -> Iterator[dict[int, Rollout]]:

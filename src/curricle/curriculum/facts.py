@@ -135,6 +135,38 @@ class Excluded:
 
 
 @dataclass(frozen=True)
+class KeptByHand:
+    """Briefs are to build on this candidate, whatever its verdict was, until a patch of theirs is accepted."""
+
+    candidate: str
+    reason: str
+    spent: int
+
+
+@dataclass(frozen=True)
+class DroppedByHand:
+    """Neither this candidate nor any that was built on it may be a parent or the winner."""
+
+    candidate: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A person has pinned this scenario, or let it go."""
+
+    scenario: str
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A person asked to see these. They write or steer every later patch, so none is tested on them."""
+
+    scenarios: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Ended:
     """Unless it is `final`, the caller cut the search short, and it goes on when it is next asked to."""
 
@@ -166,6 +198,10 @@ Fact = (
     | PassMarkSet
     | ItemsChanged
     | Excluded
+    | KeptByHand
+    | DroppedByHand
+    | Pinned
+    | Shown
     | Ended
     | Reopened
 )

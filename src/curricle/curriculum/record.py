@@ -30,6 +30,7 @@ class Record:
         excluded = next((fact.scenarios for _, fact in reversed(stored) if isinstance(fact, facts.Excluded)), ())
         scenarios, tasks = ([item.id for item in items] for items in (setup.train, setup.validation))
         self.state = State(scenarios, tasks, excluded, settings.normal_pass_mark, settings.seed)
+        self.state.pinned = dict.fromkeys(settings.pinned_scenarios)
         for step, fact in stored:
             self.state.apply(step, fact)
         ledger.step = self.state.step

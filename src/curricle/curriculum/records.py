@@ -21,6 +21,14 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Failure(Example):
+    """A scenario's latest failure of one pattern."""
+
+    still_failing: bool = True
+    """False if the parent's line has since passed it, or failed it in another way."""
+
+
+@dataclass(frozen=True)
 class Brief:
     """A request for one patch. It holds training scenarios only."""
 
@@ -129,9 +137,12 @@ class Result:
     rollouts: int
     usd: float
     patches: int
+    """Those that were judged, hand edits included."""
     accepted: int
     patterns: Sequence[Mapping[str, Any]] = field(default_factory=tuple)
     """Largest first, each with its id, label, status, and its counts of scenarios, failing scenarios and attempts."""
     test: HeldOut | None = None
     gain: Score | None = None
     """The winner's over the seed, as the search estimates it. Optimistic too."""
+    declined: int = 0
+    """Briefs that were answered with no patch, or with no change."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from curricle._records import SEED, Rollout
 from curricle._spending.ledger import Ledger
 from curricle.curriculum.records import Kept, Result
@@ -28,6 +30,14 @@ class Results:
             kept.append(Kept(name, parent, ledger.harnesses[name], spent, rollouts, estimate))
         return kept
 
+    def standing(self, best: str) -> dict[str, object]:
+        """For an event. `validation` was measured, on the same tasks, and may lack either. The rest is estimated."""
+        selection, pairs = self._selection, ((SEED, best), (best, SEED))
+        estimates = {name: asdict(selection.estimate(name)) for name in (SEED, best)}
+        measured = {name: asdict(score) for name, beside in pairs if (score := selection.validation(name, beside))}
+        gain = asdict(selection.gain(best))
+        return {"best": best, **estimates[best], "gain": gain, "estimates": estimates, "validation": measured}
+
     def result(self, best: str) -> Result:
         state, budget = self._state, self._ledger.budget
         return Result(
@@ -38,7 +48,7 @@ class Results:
             stopped=state.ending.reason if state.ending else "The search has not ended.",
             rollouts=budget.spent,
             usd=budget.usd,
-            patches=state.patches,
+            patches=state.outcomes["accepted"] + state.outcomes["rejected"],
             accepted=len(state.kept) - 1,
             patterns=[
                 {"id": arm.id, "label": arm.label, "status": arm.status}
@@ -46,4 +56,5 @@ class Results:
                 for arm in sorted(self._triage.arms(best), key=lambda arm: -len(arm.scenarios))
             ],
             gain=self._selection.gain(best),
+            declined=state.outcomes["no_patch"],
         )

@@ -37,6 +37,7 @@ from curricle.curriculum.results import Results
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
 from curricle.curriculum.settings import Settings
+from curricle.curriculum.steering import Steering
 from curricle.curriculum.triage import Triage
 from curricle.patterns.book import PatternBook
 from curricle.store.events import add_aside
@@ -136,9 +137,7 @@ class Search:
         winner = self.winner
         self._triage.note_statuses(self._triage.arms(winner))
         self._record.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
-        estimates = self._validation_scores(winner)
-        gain = asdict(self._selection.gain(winner))
-        self._record.tell("finished", best=winner, reason=reason, estimates=estimates, gain=gain)
+        self._record.tell("finished", reason=reason, **self._results.standing(winner))
         self._commit()
 
     def reload(self) -> None:
@@ -180,14 +179,18 @@ class Search:
         self._acceptance = Acceptance(record, ledger, rollouts, triage, self._selection, checks, settings, self._check)
         self.patches = Patches(ledger, settings)
         self._results = Results(state, ledger, self._selection, triage)
+        self._steering = Steering(record, ledger, setup, triage, allocation, self._selection, self._acceptance)
 
     def start(self, by_hand: Harness | None = None) -> None:
         """Score a new run's seed, or take up what has changed in an old one. `by_hand` joins it as a candidate."""
-        newcomer = by_hand if by_hand is not None and self._is_new(by_hand) else None
+        newcomer = by_hand if by_hand is not None and self._steering.is_new(by_hand) else None
         if not self._has_begun:
             self._open()
         if newcomer is not None:
-            self._enter(newcomer)
+            if problem := self._check(newcomer, newcomer):
+                raise InputError(f"The harness cannot join the run: {problem}.")
+            with self.steering(spends=True) as steering:
+                steering.enter(newcomer)
         self._has_begun = True
 
     def _open(self) -> None:
@@ -210,31 +213,34 @@ class Search:
         else:
             self._score_seed(record.event("started", opening))
 
-    def _is_new(self, harness: Harness) -> bool:
-        """Whether the run has yet to judge it. Raises if it has, and cannot afford to."""
-        was_entered = (one.candidate for one in self._state.statistics.attempts if not one.scenarios)
-        if harness == self._setup.seed or candidate_id(harness) in {*self._state.kept, *was_entered}:
-            return False
-        least = self._allocation.patch_rollouts + self._allocation.check_size
-        if self._ledger.budget.left < least:
-            raise InputError(
-                f"Too few rollouts are left to judge that harness. Raise the budget to at least {self.spent + least}, "
-                f"or better {self.spent + least + 2 * len(self._setup.validation)}."
-            )
-        return True
-
-    def _enter(self, harness: Harness) -> None:
-        """As a child of the winner so far."""
-        if problem := self._check(harness, harness):
-            raise InputError(f"The harness cannot join the run: {problem}.")
+    @contextmanager
+    def steering(self, *, spends: bool = False) -> Iterator[Steering]:
+        """What is done inside is recorded together. A patch that was told before a kill is judged first."""
+        self._judge_recorded_patches()
         with self._pausing():
-            self._recheck_scores()
-            known, name = self._state.lineage, candidate_id(harness)
-            self._record.add(facts.Reopened())
-            parent = (name in known and known.parent(name)) or self.winner
-            self._acceptance.judge_without_batch(Patch(harness, note="It was edited by hand."), parent)
-        self._tell_standing()
+            if spends:
+                self._recheck_scores()
+            yield self._steering
+        if not self._state.ending:
+            self._tell_standing()
         self._commit()
+
+    def finish(self, reason: str, *, final: bool = True) -> None:
+        """End the search now, unless it has ended. If that is `final`, only a higher ceiling or an edit reopens it."""
+        self._judge_recorded_patches()
+        if not self.finished:
+            if final:
+                self._triage.take_edits()
+            self.stop(reason, final=final)
+
+    def wait(self) -> None:
+        """Note that the next move is the caller's, so that the run is not taken for an interrupted one."""
+        if not self._state.ending:
+            self._tell_aside("waiting", for_patch=bool(self._state.briefs))
+
+    def _judge_recorded_patches(self) -> None:
+        if not self._state.ending and (briefs := list(filter(self.patches.is_recorded, self.open_briefs()))):
+            self.conclude(briefs, [self.patches.record(brief, Patch(None)) for brief in briefs])
 
     def open_briefs(self) -> list[Brief]:
         waiting = self._state.briefs.values()
@@ -279,6 +285,11 @@ class Search:
         return self._state.patches
 
     @property
+    def briefs_left(self) -> int | None:
+        """Roughly how many more the budget buys, beside those that are open. None if nothing bounds them."""
+        return 0 if self.finished else self._steering.briefs_left()
+
+    @property
     def patch_usd(self) -> float:
         return self._state.patch_usd
 
@@ -297,6 +308,9 @@ class Search:
                 self._selection.score_fully(winner)
             self._commit()
         return self.spent > spent
+
+    def harness(self, candidate: str) -> Harness:
+        return dict(self._ledger.harnesses[candidate])
 
     def kept(self) -> list[Kept]:
         """The seed first, then the others in the order that they were kept."""
@@ -332,7 +346,8 @@ class Search:
             self._commit()
             self.reload()
         self._record.begin_step()
-        manual, parent = self._triage.take_edits(), self._selection.parent()
+        manual = self._triage.take_edits()
+        parent = self._state.parent if self._state.has_parent_by_hand else self._selection.parent()
         self._triage.note_statuses(arms := self._triage.arms(parent))
         try:
             self._planner.plan(parent, arms, manual)
@@ -402,14 +417,7 @@ class Search:
         self._record.commit(self._triage.book.save)
 
     def _tell_standing(self) -> None:
-        best = self.winner
-        estimate, gain = asdict(self._selection.estimate(best)), asdict(self._selection.gain(best))
-        self._record.tell("standing", best=best, **estimate, gain=gain, estimates=self._validation_scores(best))
-
-    def _validation_scores(self, best: str) -> dict[str, object]:
-        """Of the best and the seed, on the same tasks, as far as they have been measured."""
-        scores = {name: self._selection.validation(name, beside) for name, beside in ((SEED, best), (best, SEED))}
-        return {name: asdict(score) for name, score in scores.items() if score}
+        self._record.tell("standing", **self._results.standing(self.winner))
 
     def _tell_aside(self, kind: str, **data: object) -> None:
         add_aside(self.database, event := self._record.event(kind, data))

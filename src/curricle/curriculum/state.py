@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from curricle._lineage import Lineage
 from curricle._records import SEED, Rating, Split, digest
@@ -51,7 +52,12 @@ class State:
         self.parent = SEED
         self.left_behind: dict[str, str] = {}
         """Kept candidates that the search went back from, each with the reason."""
+        self.has_parent_by_hand = False
+        self.pinned: dict[str, None] = {}
+        self._shown_on_request: set[str] = set()
         self.patches, self.patch_usd, self.patches_at_last_draw = 0, 0.0, 0
+        """`patches` counts the briefs that were answered, with a patch or without."""
+        self.outcomes: Counter[str] = Counter()
         self.new_failing, self.doubtful_failing = Rate(), Rate()
         """Of scenarios run for the first time, and of failures run again after a writer was shown them."""
         self.outages: dict[Key, int] = {}
@@ -92,6 +98,10 @@ class State:
             name for name in self.kept if name in latest and (name in (SEED, self.parent) or self.evidence.has(name))
         ]
 
+    def heirs(self, candidate: str) -> list[str]:
+        """The kept candidates that hold its patch, itself included."""
+        return [name for name in self.kept if self.lineage.descends(name, candidate)]
+
     def estimates(self, newcomer: str = SEED) -> Estimates:
         names = self.contenders()
         lacking = [name for name in (self.lineage.parent(newcomer), newcomer) if name and name not in names]
@@ -126,13 +136,9 @@ class State:
                 runs = map(self.history.run, [*fact.slots, *fact.examples])
                 self.statistics.times_shown.update(run.scenario for run in runs if run)
             case facts.Written():
-                self.lineage.add(fact.candidate, fact.parent, fact.shown)
+                self.lineage.add(fact.candidate, fact.parent, [*fact.shown, *self._shown_on_request])
             case facts.WentBack():
-                left = (
-                    name for name in self.lineage.line(self.parent) if not self.lineage.descends(fact.candidate, name)
-                )
-                self.left_behind |= dict.fromkeys(left, fact.reason)
-                self.parent = fact.candidate
+                self._go_to(fact.candidate, fact.reason)
             case facts.ScoresVoided():
                 accepted = self.statistics.accepted
                 self._start_scores(self.history.pass_mark)
@@ -153,6 +159,16 @@ class State:
                 new = set(fact.scenarios)
                 self.unseen = {name: None for name in self.unseen if name in new} | self.unseen
                 self.ending = None
+            case facts.KeptByHand():
+                self._keep(fact)
+            case facts.DroppedByHand():
+                self._drop(fact)
+            case facts.Pinned(pinned=True):
+                self.pinned[fact.scenario] = None
+            case facts.Pinned():
+                self.pinned.pop(fact.scenario, None)
+            case facts.Shown():
+                self._shown_on_request.update(fact.scenarios)
             case facts.Started():
                 self.started = True
             case facts.Ended():
@@ -190,6 +206,7 @@ class State:
 
     def _note_attempt(self, fact: facts.Attempted) -> None:
         self.statistics.add(attempt := fact.attempt, fact.arm, fact.targets)
+        self.outcomes[attempt.outcome] += 1
         for arm, share in fact.observations.items():
             self.statistics.observations[arm].append(share)
         if fact.index is not None:
@@ -197,4 +214,33 @@ class State:
             self.patches, self.patch_usd = self.patches + 1, self.patch_usd + fact.usd
         if attempt.outcome == "accepted" and attempt.candidate:
             self.kept.setdefault(attempt.candidate, fact.spent)
-            self.parent = attempt.candidate
+            self.parent, self.has_parent_by_hand = attempt.candidate, False
+
+    def _go_to(self, candidate: str, reason: str) -> None:
+        left = (name for name in self.lineage.line(self.parent) if not self.lineage.descends(candidate, name))
+        self.left_behind |= dict.fromkeys(left, reason)
+        self.parent = candidate
+
+    def _keep(self, fact: facts.KeptByHand) -> None:
+        statistics = self.statistics
+        if all(one.candidate != fact.candidate for one in statistics.accepted):
+            judged = [one for one in statistics.attempts if one.candidate == fact.candidate]
+            statistics.accepted += [replace(one, reason=f"{fact.reason}, though {one.reason}") for one in judged[-1:]]
+        self.kept.setdefault(fact.candidate, fact.spent)
+        self._go_to(fact.candidate, f"the search was sent back by hand to {fact.candidate}")
+        self.has_parent_by_hand = True
+        self._reopen({fact.candidate})
+
+    def _drop(self, fact: facts.DroppedByHand) -> None:
+        for name in self.heirs(fact.candidate):
+            del self.kept[name]
+            self.left_behind[name] = fact.reason
+        if self.parent not in self.kept:
+            self.parent, self.has_parent_by_hand = self.lineage.parent(fact.candidate) or SEED, False
+        self._reopen(self.kept)
+
+    def _reopen(self, parents: Collection[str]) -> None:
+        """The winner is to be chosen anew, and work on any other parent is withdrawn."""
+        self.plans = [plan for plan in self.plans if plan.parent in parents]
+        self.briefs = {index: brief for index, brief in self.briefs.items() if brief.parent in parents}
+        self.ending = self.settled_winner = None

@@ -47,7 +47,7 @@ def run(
 
 
 def _search(config: Path, rollouts: int | None, usd: float | None, by_hand: Path | None) -> Finished:
-    with resumable():
+    with resumable(can_finish=True):
         from curricle._cli.progress import watching
         from curricle._project.config import find_config
         from curricle._project.run import run_project
