@@ -86,7 +86,7 @@ def test_tasks_that_the_search_used_are_not_called_held_out(tmp_path):
 
 
 def test_a_winner_that_tests_worse_is_called_worse(tmp_path):
-    result = search(tmp_path / "run", rollouts=100, test=0)
+    result = search(tmp_path / "run", rollouts=100, test=4)
     scores = {"seed": (0.6, 0.5, 0.7), "best": (0.4, 0.3, 0.5), "gain": (-0.2, -0.3, -0.1)}
     data = {name: dict(zip(("mean", "low", "high"), score, strict=True)) for name, score in scores.items()}
     with Database.write(tmp_path / "run", "search") as database:
@@ -168,7 +168,7 @@ def test_after_a_raised_budget_an_earlier_winners_test_is_not_passed_off_as_the_
     found = status(folder)
     assert (found["state"], found["max_rollouts"], found["test"]["candidate"]) == ("finished", 200, second.best_id)
     exported = [json.loads(line) for line in curricle("export", "rollouts", "--run", folder).splitlines()]
-    assert second.test.rollouts == found["test_rollouts"] == sum(row["split"] == "test" for row in exported) == 120
+    assert second.test.rollouts == found["test_rollouts"] == sum(row["split"] == "test" for row in exported) == 160
     assert "the budget is now 200 rollouts" in report(folder).read_text()
 
 

@@ -60,7 +60,7 @@ class Watcher:
             case "items":
                 return changed_items(data)
             case "voided":
-                return "The earlier scores are set aside. The seed and the best so far are being run again."
+                return "The seed and the best so far are being scored afresh."
             case "went_back" if not self._title:
                 return f"The search went back: {data['reason']}."
             case "verdict" if self._narrate and not data["scenarios"]:

@@ -18,7 +18,7 @@ from curricle.store.database import Database
 from curricle.store.events import read_events
 
 _AFTER_THE_END = ("paused", "test", "items", "pinned")
-NO_PATCH = ("the optimizer offered no patch", "it changed nothing")
+NO_PATCH = ("the optimizer offered no patch", "it changed nothing", "no usable patch")
 
 State = Literal["running", "waiting", "paused", "interrupted", "finished", "ingested"]
 

@@ -111,7 +111,8 @@ class Search:
                 if fact := self._state.briefs.get(brief.index):
                     verdict = self._acceptance.judge(fact, patch)
                 else:
-                    verdict = self._acceptance.judge_without_batch(patch, brief.parent_id)
+                    shown = [one.item.id for one in (*brief.batch, *brief.examples)]
+                    verdict = self._acceptance.judge_without_batch(patch, brief.parent_id, shown)
                 if not self._state.briefs:
                     if self._may_end_early:
                         self._selection.validate_winner()
