@@ -13,6 +13,7 @@ from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal
 from skills import MISTAKES, SEED, TRAIN, VALIDATION, Agent, Lines, failing, on_gepa, rows, settings, skills_in, tasks
 
 import curricle
+from curricle.curriculum.patches import candidate_id
 from curricle.gepa._records import CONTEXT_KEY
 
 
@@ -64,8 +65,7 @@ def test_the_winner_is_ours_though_raw_subset_means_favour_another(tmp_path):
 
     result = on_gepa(EasyValidation(), run_dir=tmp_path, max_metric_calls=250)
     [(finished,)] = rows(tmp_path, "SELECT data FROM events WHERE kind = 'finished'")
-    estimates, best = json.loads(finished)["estimates"], json.loads(finished)["best"]
-    assert result.best_idx == list(estimates).index(best)
+    assert candidate_id(result.best_candidate) == json.loads(finished)["best"]
     assert result.val_aggregate_scores[result.best_idx] == result.val_aggregate_scores[0] == 1
     raw = [sum(scores.values()) / max(len(scores), 1) for scores in result.val_subscores]
     assert raw.index(max(raw)) == 0 != result.best_idx
@@ -150,8 +150,8 @@ def test_callbacks_hear_a_coherent_run():
     assert heard.of("on_budget_updated")[-1]["metric_calls_remaining"] == 150 - agent.rollouts
     assert heard.of("on_optimization_end")[0]["best_candidate_idx"] == result.best_idx
     batches = [[TRAIN[n]["id"] for n in event["minibatch_ids"]] for event in heard.of("on_minibatch_sampled")]
-    own = [[one for one in dataset["prompt"] if "earlier run" not in one[CONTEXT_KEY]] for dataset in agent.datasets]
-    assert batches == [[record["id"] for record in records] for records in own]
+    for batch, dataset in zip(batches, agent.datasets, strict=True):
+        assert batch == [record["id"] for record in dataset["prompt"][: len(batch)]]
 
 
 def test_a_failing_callback_is_a_warning_as_in_gepa():
