@@ -15,7 +15,7 @@ _PATCH_IN_ROLLOUTS = 7.87 / 1.07  # Until prices say otherwise: the ratio in Act
 _PATCH_SHARE = 0.5  # Patches may cost this much of what the rollouts do.
 _LEAST_PATCHES = 3  # However dear they are.
 _CHECK_SHARE, _CHECK_SIZES = 0.02, (5, 20)  # The earlier passes that a patch is run on, and the fewest and most.
-_SURVEY_SHARE, _SURVEY_MOST = 0.22, 60  # A longer survey only finds failures that go stale before their turn.
+_SURVEY_SHARE, _SURVEY_FAILURES = 0.22, 26  # A longer survey only finds failures that go stale before their turn.
 _RUN_OFF_SHARE = 0.12  # Kept back while it is in doubt whether the seed has been beaten.
 _SURE = 2.5  # Standard deviations.
 _OPEN_ENDED_PASSES = 6  # With no budget, plan as if this many passes over the items were always left.
@@ -155,4 +155,6 @@ class Allocation:
         """Scenarios to see before the first patch."""
         if self._may_end_early or math.isinf(self.budget.left):
             return 0
-        return int(min(_SURVEY_SHARE * self.total, _SURVEY_MOST))
+        if self._state.patches:
+            return 0
+        return int(min(_SURVEY_SHARE * self.total, _SURVEY_FAILURES / self._state.new_failing.rate))

@@ -56,7 +56,7 @@ class DefaultPlanner(Planner):
     def batch(self, plan: facts.Planned, runs: Sequence[Run]) -> Sequence[Run]:
         """If most of the failures have gone, the step ends, and the next chooses afresh."""
         failures = list(filter(self._state.history.failed, runs))
-        return failures[: self._settings.batch_size] if plan.arm and 2 * len(failures) > len(plan.scenarios) else ()
+        return failures if plan.arm and 2 * len(failures) > len(plan.scenarios) else ()
 
     def _weigh_offline(self, situation: Situation) -> Decision:
         if situation.unseen and situation.seen < (survey := self._allocation.survey):
@@ -86,7 +86,7 @@ class DefaultPlanner(Planner):
         """Enough scenarios to find a batch of failures, or more if the patches to come leave rollouts over.
 
         A failure that an ancestor's writer was shown is doubtful until the parent has run it. Those come before
-        unseen scenarios once they have proved likelier to fail.
+        unseen scenarios unless they have proved less likely to fail.
         """
         state, allocation, size = self._state, self._allocation, self._settings.batch_size
         latest, waiting, doubtful = state.history.standing(parent).latest, 0, []
@@ -96,7 +96,8 @@ class DefaultPlanner(Planner):
             else:
                 waiting += 1
         doubtful.sort(key=state.statistics.times_shown.__getitem__)
-        prefers_doubtful = bool(doubtful) and (state.doubtful_failing.rate > state.new_failing.rate or not state.unseen)
+        pays = state.doubtful_failing.rate > state.new_failing.rate or len(state.doubtful_failing.latest) < size
+        prefers_doubtful = bool(doubtful) and (pays or not state.unseen)
         wanted, failing = (size, state.doubtful_failing) if prefers_doubtful else (_WAITING * size, state.new_failing)
         needed = (
             math.ceil((wanted - waiting) / failing.rate)

@@ -18,10 +18,11 @@ from curricle.curriculum.records import Brief, Example
 from curricle.curriculum.state import State
 from curricle.curriculum.triage import Triage
 
-_FAILURES, _PASSES, _PATCHES = 20, 3, 3
+_FAILURES, _FEWER = 20, 12  # A writer gets the first only after a clean patch. A weak one muddles that many.
+_PASSES = _PATCHES = 3
 _TOKENS = 5000  # For the examples beyond the batch, so that a small model's context holds the brief.
 _LATEST = 60  # Of a pattern's failures. Looking no further keeps a step's cost from growing with the run.
-_INPUT_TOKENS = 30
+_INPUT_TOKENS, _SHORT_DIFF = 30, 400
 
 
 def least_shown(state: State, parent: str, scenarios: Sequence[str]) -> list[str]:
@@ -65,8 +66,8 @@ class Briefs:
         failures = dict.fromkeys([*filter(self._history.failed, broken), *filter(None, chain.from_iterable(turns))])
         passing = (standing.latest[name] for name in reversed(standing.passing))
         passes = dict.fromkeys([*(run for run in broken if run not in failures), *islice(passing, _PASSES)])
-        slots, tokens = [], 0
-        for run in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
+        slots, tokens, width = [], 0, _FAILURES if last and last.outcome == "accepted" and not last.broken else _FEWER
+        for run in [*islice(failures, max(width - len(batch), 0)), *islice(passes, _PASSES)]:
             if run.scenario in taken or not state.is_usable(("train", run.scenario)):
                 continue
             rollout = self._read(run.slot)
@@ -84,6 +85,7 @@ class Briefs:
         attempts, statistics = arm.attempts if arm else (), self._state.statistics
         failed = [one for one in attempts[-_LATEST:] if one.was_asked and one.outcome != "accepted"]
         failed += [one for one in statistics.attempts[-1:] if one.outcome == "rejected" and one not in failed and arm]
+        left = self._state.left_behind
         return Brief(
             step=self._state.step,
             parent_id=fact.parent,
@@ -97,7 +99,7 @@ class Briefs:
             index=fact.index,
             labels=[self._triage.label(run) for run in batch],
             examples=[Example(self._item(r.scenario), self._read(r.slot), self._triage.label(r)) for r in examples],
-            kept_patches=[self._kept(one, fact.parent) for one in statistics.accepted[-_PATCHES:]] if arm else (),
+            kept_patches=[self._kept(one, fact.parent) for one in statistics.accepted[-_PATCHES:] if arm or left],
             tried_components=[name for one in attempts for name in one.components],
         )
 
@@ -112,8 +114,10 @@ class Briefs:
         return self._told(attempt, f"Not in this harness, because {why}. At the time, {attempt.reason}.")
 
     def _told(self, attempt: Attempt, outcome: str) -> str:
-        """A diff is given only if it is whole, so that it could be applied again."""
+        """A diff is given if it could be applied again: it is whole, and an edit rather than a long rewrite."""
         known = [name for name in attempt.broken if name in self._state.items["train"]][:_PASSES]
         inputs = " | ".join(clip(self._item(name).input, _INPUT_TOKENS) for name in known)
         parts = [outcome, attempt.note and f"Its note: {attempt.note}", inputs and f"It broke, for one: {inputs}"]
-        return "\n".join(filter(None, [*parts, attempt.diff * (not attempt.diff.endswith("[...]"))]))
+        most = max(sum(map(len, self._harnesses[self._state.parent].values())), _SHORT_DIFF)
+        is_useful = len(attempt.diff) <= most and not attempt.diff.endswith("[...]")
+        return "\n".join(filter(None, [*parts, attempt.diff * is_useful]))

@@ -18,6 +18,7 @@ from curricle.curriculum.settings import Settings
 NOT_RUN = "could not be run"
 _FAILURES_PER_PASS = 0.25
 _ROUNDS = 4
+_PRICE = 2  # A check must save this many deviations of the scores for each whole budget that it takes.
 _RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
 
 
@@ -29,13 +30,18 @@ class Check:
     mended: int = 0
     passes: int = 0
     broken: int = 0
+    were_shown: bool = False
+    """There are too few items to hold any back."""
     has_fallen: bool = False
     """Some score fell, if only within the passes or the failures."""
     is_lost: bool = False
     """Outages or the budget took most of the passes."""
 
     def __str__(self) -> str:
-        mended = f"it mended {self.mended} of {counted(self.failures, 'failure')} that it was not shown"
+        mended = (
+            f"it mended {self.mended} of {counted(self.failures, 'other failure' if self.were_shown else 'failure')}"
+        )
+        mended += " that it was not shown" * (not self.were_shown)
         broken = f"it broke {self.broken} of {counted(self.passes, 'earlier pass')}" if self.passes else ""
         return "; ".join(
             filter(None, [mended * bool(self.failures), f"its check {NOT_RUN}" if self.is_lost else broken])
@@ -49,7 +55,7 @@ class Checks:
 
     @property
     def room(self) -> int:
-        """For further looks at a cure. The sample of earlier passes comes first."""
+        """For further looks. A first sample, of earlier passes or of the winner's tasks, is kept back."""
         return max(self._allocation.room_to_check - self._allocation.check_size, 0)
 
     def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> list[str]:
@@ -66,7 +72,9 @@ class Checks:
         while a wrong verdict would cost more than the rollouts. `needs_support` asks for as many failures as passes.
         """
         allocation, without = self._allocation, self._settings.without
-        check = Check(has_fallen=min(self._state.evidence.changes(candidate, parent), default=0) < -SAME)
+        evidence = self._state.evidence
+        has_fallen = min(evidence.changes(candidate, parent), default=0) < -SAME
+        check = Check(were_shown=evidence.trusts_shown, has_fallen=has_fallen)
         size = allocation.check_size
         share = 0 if "carry-over" in without else 1 if needs_support else _FAILURES_PER_PASS
         before, passes, failures = self._earlier_results(candidate, parent)
@@ -75,13 +83,16 @@ class Checks:
             keys = [*sampled, *failures[:wanted]]
             del passes[:size], failures[:wanted]
             keys += self._unrun(candidate, keys, size + wanted - len(keys)) if "regression" not in without else []
-            after = self._run(candidate, keys, "regression")
+            after = self._run(candidate, keys[: self.room] if number else keys, "regression")
             self._count(check, candidate, parent, before, after, confirm=number == 0)
             check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
             if check.is_lost or not check.has_fallen or not after:
                 break
             estimates = self._state.estimates(candidate)
-            if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
+            if (
+                number
+                and estimates.gain(candidate, parent).regret < _PRICE * estimates.spread * len(keys) / allocation.total
+            ):
                 break
         return check
 

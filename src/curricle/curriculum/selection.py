@@ -26,6 +26,7 @@ from curricle.evaluation.validation.estimators import Z95, normal_interval
 from curricle.evaluation.validation.validator import Validator
 
 _CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
+_PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
 _RUN_OFF_ROUNDS = 3
 _REPEATS = 4  # The most runs of one candidate on one task, if scores are noisy.
 _UNKNOWN = Score(0.5, 0.0, 1.0)
@@ -77,19 +78,27 @@ class ByEvidence:
         self._rollouts.run(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
     def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
-        check = self._checks.check(candidate, parent, needs_support=self.winner() == SEED)
+        check = self._checks.check(
+            candidate, parent, needs_support=self.winner() == SEED and not self._state.evidence.is_noisy
+        )
         if check.is_lost:
             return False, str(check)
         self._run([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
-        return not check.has_fallen or gain.mean > 0, said
+        doubt = _CAUTION * gain.sd * self._state.evidence.is_noisy  # A fall may be noise, even if it repeats.
+        return not check.has_fallen or gain.mean + doubt > 0, said
 
     def parent(self) -> str:
-        """The patch that was last accepted, unless another candidate has since come to lead it."""
+        """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""
         estimates, parent = self._state.estimates(), self._state.parent
-        if "going-back" not in self._settings.without and (leader := self._leader(parent)) != parent:
+        latest = self._state.statistics.attempts[-_PATIENCE:]
+        is_dead_end = sum(one.was_asked and one.outcome != "accepted" for one in latest) == _PATIENCE
+        leader = self.winner() if is_dead_end else self._leader(parent)
+        if "going-back" not in self._settings.without and leader != parent:
             reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
+            if is_dead_end:
+                reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
             self._record.add(facts.WentBack(leader, reason))
             self._record.tell("went_back", candidate=leader, left=parent, reason=reason)
         return self._state.parent
