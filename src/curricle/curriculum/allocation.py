@@ -107,7 +107,8 @@ class Allocation:
 
     @property
     def patch_rollouts(self) -> int:
-        return cost_of_a_patch(self._settings, len(self._state.items["validation"]), self.total)
+        later_pins = len(self._state.pinned) - len(set(self._settings.pinned_scenarios))
+        return cost_of_a_patch(self._settings, len(self._state.items["validation"]), self.total) + later_pins
 
     @property
     def run_off(self) -> int:

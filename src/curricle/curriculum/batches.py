@@ -15,7 +15,7 @@ from curricle.curriculum.briefs import least_shown
 from curricle.curriculum.planner import NothingLeft, Planner
 from curricle.patterns.edits import ManualDecision
 
-_WAITING = 2  # Batches of failures to have for a brief, if the writer mends most of what it is shown.
+_WAITING = 3  # Batches of failures to have for a brief, if the writer mends most of what it is shown.
 _LEAST_NEW = 2  # Unseen scenarios in every draw, however many failures are waiting.
 _DRAW_SHARE = 0.08  # Of the budget, the most that one draw takes.
 
@@ -24,7 +24,7 @@ class DefaultPlanner(Planner):
     def plan(self, parent: str, arms: Sequence[Arm], manual: ManualDecision | None) -> None:
         allocation = self._allocation
         if allocation.patches_left < 1:
-            raise NothingLeft(f"The {self._state.patches} patches that this budget pays for have been tried.")
+            raise NothingLeft(f"The {self._state.patches} briefs that this budget pays for have been answered.")
         if not (most := allocation.patches_that_fit(allocation.patch_rollouts)):
             raise OverBudget
         asked_for = self._asked_for(arms, manual)

@@ -18,8 +18,7 @@ from curricle.curriculum.records import Brief, Example
 from curricle.curriculum.state import State
 from curricle.curriculum.triage import Triage
 
-_FAILURES, _FEWER = 20, 12  # A writer gets the first only after a clean patch. A weak one muddles that many.
-_PASSES = _PATCHES = 3
+_FAILURES, _PASSES, _PATCHES = 20, 3, 3
 _TOKENS = 5000  # For the examples beyond the batch, so that a small model's context holds the brief.
 _LATEST = 60  # Of a pattern's failures. Looking no further keeps a step's cost from growing with the run.
 _INPUT_TOKENS, _SHORT_DIFF = 30, 400
@@ -66,8 +65,8 @@ class Briefs:
         failures = dict.fromkeys([*filter(self._history.failed, broken), *filter(None, chain.from_iterable(turns))])
         passing = (standing.latest[name] for name in reversed(standing.passing))
         passes = dict.fromkeys([*(run for run in broken if run not in failures), *islice(passing, _PASSES)])
-        slots, tokens, width = [], 0, _FAILURES if last and last.outcome == "accepted" and not last.broken else _FEWER
-        for run in [*islice(failures, max(width - len(batch), 0)), *islice(passes, _PASSES)]:
+        slots, tokens = [], 0
+        for run in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
             if run.scenario in taken or not state.is_usable(("train", run.scenario)):
                 continue
             rollout = self._read(run.slot)
@@ -85,7 +84,7 @@ class Briefs:
         attempts, statistics = arm.attempts if arm else (), self._state.statistics
         failed = [one for one in attempts[-_LATEST:] if one.was_asked and one.outcome != "accepted"]
         failed += [one for one in statistics.attempts[-1:] if one.outcome == "rejected" and one not in failed and arm]
-        left = self._state.left_behind
+        failed, left = [one for one in failed if one.candidate not in self._state.kept], self._state.left_behind
         return Brief(
             step=self._state.step,
             parent_id=fact.parent,

@@ -18,7 +18,6 @@ from curricle.curriculum.settings import Settings
 NOT_RUN = "could not be run"
 _FAILURES_PER_PASS = 0.25
 _ROUNDS = 4
-_PRICE = 2  # A check must save this many deviations of the scores for each whole budget that it takes.
 _RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
 
 
@@ -89,17 +88,14 @@ class Checks:
             if check.is_lost or not check.has_fallen or not after:
                 break
             estimates = self._state.estimates(candidate)
-            if (
-                number
-                and estimates.gain(candidate, parent).regret < _PRICE * estimates.spread * len(keys) / allocation.total
-            ):
+            if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
                 break
         return check
 
     def broken_pin(self, candidate: str, parent: str) -> str | None:
         """A check that could not run has not passed. A failure is run twice, unless scores are known to repeat."""
         state, history = self._state, self._state.history
-        pinned = [name for name in self._settings.pinned_scenarios if name in state.items["train"]]
+        pinned = [name for name in state.pinned if name in state.items["train"]]
         runs = {run.scenario: run for run in self._rollouts.train(candidate, pinned, "pinned")}
         for name in pinned:
             if name in runs and not history.failed(runs[name]):

@@ -71,10 +71,10 @@ class Evidence:
     def may_be_noisy(self) -> bool:
         return self.is_noisy or self._repeats < _AGREEMENTS
 
-    def changes(self, candidate: str, other: str) -> list[float]:
-        """The candidate's score less the other's, on each item that is fair to both."""
+    def changes(self, candidate: str, other: str, below: float = np.inf) -> list[float]:
+        """The candidate's score less the other's, on each item that is fair to both and that the other has `below`."""
         own, theirs = self._fair[candidate], self._fair[other]
-        return [own[key][1] - theirs[key][1] for key in own.keys() & theirs.keys()]
+        return [own[key][1] - theirs[key][1] for key in own.keys() & theirs.keys() if theirs[key][1] < below]
 
     def estimates(self, names: Sequence[str]) -> Estimates:
         """A parent must come before its children. One that is left out is replaced by its nearest ancestor."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import takewhile
+from itertools import combinations, takewhile
 from statistics import fmean
 from typing import Protocol
 
@@ -106,6 +106,8 @@ class ByEvidence:
     def winner(self) -> str:
         """The leader, or its heirs for as long as they have scored no lower on anything."""
         state, best = self._state, self._leader(SEED)
+        if self._mended_nothing(best):
+            return SEED
         for name in state.contenders() if best != SEED else ():
             if state.lineage.parent(name) == best and min(state.evidence.changes(name, best), default=-1) > -SAME:
                 best = name
@@ -163,6 +165,13 @@ class ByEvidence:
         gains = {name: estimates.gain(name, incumbent) for name in self._state.contenders()}
         leads = {name: round(gain.mean - _CAUTION * gain.sd, 9) for name, gain in gains.items()}
         return max([incumbent, *leads], key=leads.__getitem__)
+
+    def _mended_nothing(self, candidate: str) -> bool:
+        """Its line was tried on failures that it had not seen, and no score rose. Any lead that it has is luck."""
+        state, mark = self._state, self._state.history.pass_mark
+        line = [name for name in state.contenders() if state.lineage.descends(candidate, name)]
+        rises = (one > SAME for old, new in combinations(line, 2) for one in state.evidence.changes(new, old, mark))
+        return not (next(rises, True) or any(rises))
 
     def _first_tasks(self) -> list[str]:
         tasks = list(self._state.validation[SEED])[: self._allocation.check_size]
