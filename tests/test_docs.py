@@ -240,7 +240,8 @@ def api_sections():
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     # `unknown` only catches misspelt arguments.
-    bare = [each.replace(annotation=each.empty) for each in parameters if each.name not in ("self", "unknown")]
+    public = [each for each in parameters if each.name not in ("self", "unknown") and not each.name.startswith("_")]
+    bare = [each.replace(annotation=each.empty) for each in public]
     return str(inspect.Signature(bare))
 
 

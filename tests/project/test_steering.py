@@ -127,6 +127,7 @@ def test_a_dropped_patch_and_its_heirs_are_neither_built_on_nor_returned(config)
     dropped = command("drop", first["candidate"], config, "--reason", "It is rude.")
     assert (dropped["affected"], dropped["best"]) == ([first["candidate"], second["candidate"]], "seed")
     assert calls(config) == paid
+    assert {one["status"] for one in status(config)["patterns"]} == {"active"}
     assert "moved on" in curricle("tell", config, refused=True)
     assert "Keep that one first" in curricle("keep", second["candidate"], config, refused=True)
     assert [(one["verdict"], one["decided_by"]) for one in listed(config).values()][1:] == [("dropped", "person")] * 2

@@ -51,7 +51,7 @@ def _outcome(account: Account, changes: Changes | None) -> tuple[Answer, Answer]
     if seed and best:
         measured = f"the seed scores {with_interval(seed)} and the best {with_interval(best)}"
         scores = f"This is the search's estimate. Measured on validation, {measured}."
-    doubt = f"The rollouts behind it also chose this candidate, so it is optimistic. {_why_untested(account)}"
+    doubt = f"The rollouts behind it also chose this candidate, so it may be optimistic. {_why_untested(account)}"
     headline = f"{'Perhaps' if gain.mean > 0 else 'No sign of it'}: {points(gain.mean)} points"
     sureness = "Not tested"
     if gain.low is not None and gain.high is not None:

@@ -142,6 +142,7 @@ class Steering:
             )
 
     def _tell_overruled(self, name: str, affected: list[str], reason: str, *, accepted: bool) -> None:
+        self._triage.note_statuses(self._triage.arms(self._state.parent))
         decision = {"candidate": name, "accepted": accepted, "affected": affected, "reason": reason}
         self._record.tell("overruled", **decision, builds_on=self._state.parent, judge="manual")
 

@@ -9,7 +9,6 @@ import typer
 
 from curricle._cli.pattern_ingest import AsJson, Run
 from curricle._cli.terminal import print_json, print_table, say
-from curricle._wording import percent
 
 if TYPE_CHECKING:
     from curricle._records import Harness
@@ -49,7 +48,7 @@ def _print_all(listed: list[Candidate]) -> None:
             for one in listed
         ),
     )
-    say("\nAll figures are measured. Checks choose what to run, so the counts are no fair sample.")
+    say("\nChecks choose what to run, so the counts are no fair sample. Validation scores may rest on different tasks.")
 
 
 def _print_one(one: Candidate, diff: str) -> None:
@@ -70,7 +69,8 @@ def _results(one: Candidate) -> str:
 
 
 def _validation(one: Candidate) -> str:
-    return percent(one.validation.mean) if one.validation else ""
+    score = one.validation
+    return f"{score.mean:.0%} [{score.low:.0%}, {score.high:.0%}]" if score else ""
 
 
 def _diff(before: Harness, after: Harness) -> str:
