@@ -97,10 +97,6 @@ class Allocation:
         return check_size(self.total)
 
     @property
-    def least_check(self) -> int:
-        return min(self.check_size, _CHECK_SIZES[0])
-
-    @property
     def round_size(self) -> int:
         """As many as can run at once, unless the budget would then be gone in a few rounds."""
         return max(min(self._settings.round_size or 1, int(_CHECK_SHARE * self.total)), 1)

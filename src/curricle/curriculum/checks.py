@@ -113,7 +113,7 @@ class Checks:
     def _earlier_results(self, candidate: str, parent: str) -> tuple[dict[Key, float], list[Key], list[Key]]:
         """The latest score in the parent's line for each item, and the passes and the fair failures in random order.
 
-        The parent's own come first, since a change from an ancestor's score may be the parent's doing.
+        The parent's own come first, since they need no rollout of the parent.
         """
         state, evidence, before = self._state, self._state.evidence, dict[Key, float]()
         results = chain.from_iterable(
@@ -148,12 +148,13 @@ class Checks:
         after: dict[Key, float],
         confirm: bool,
     ) -> None:
+        """A change from an ancestor's score may be the parent's doing, so the parent is run there too."""
         mark, scores = self._state.history.pass_mark, self._state.evidence.scores
         paired = [key for key in after if key in before]
-        fallen = [key for key in paired if after[key] < before[key] - SAME]
-        before |= self._run(parent, [key for key in fallen if key not in scores[parent]], "regression")
+        changed = [key for key in paired if abs(after[key] - before[key]) > SAME]
+        before |= self._run(parent, [key for key in changed if key not in scores[parent]], "regression")
         if confirm and self._state.is_noisy(self._settings.noisy):
-            after |= self._run(candidate, [key for key in fallen if after[key] < before[key] - SAME], "regression")
+            after |= self._run(candidate, [key for key in changed if after[key] < before[key] - SAME], "regression")
         for key in paired:
             check.has_fallen |= after[key] < before[key] - SAME
             if before[key] >= mark:

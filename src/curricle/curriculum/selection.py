@@ -133,8 +133,9 @@ class ByEvidence:
         self.validate_winner()
 
     def validate_winner(self) -> None:
+        tasks = [] if "validation" in self._settings.without else self._first_tasks()
         with suppress(OverBudget):
-            while self._run([self.winner()], self._first_tasks(), "run-off"):
+            while self._run([self.winner()], tasks, "run-off"):
                 pass
 
     def score_fully(self, candidate: str) -> None:
@@ -143,9 +144,9 @@ class ByEvidence:
     def validated_tasks(self, candidate: str) -> list[str]:
         """A check picks tasks by their earlier scores, so only an unbroken stretch of the fixed order is fair."""
         state, done = self._state, self._state.validation[candidate]
-        stretch = takewhile(lambda task: task in done or ("validation", task) in state.outages, state.task_order)
+        stretch = list(takewhile(lambda task: task in done or ("validation", task) in state.outages, state.task_order))
         tasks = [task for task in stretch if task in done]
-        return tasks if len(tasks) >= min(len(self._first_tasks()), self._allocation.least_check) else []
+        return tasks if set(self._first_tasks()) <= {*stretch} else []
 
     def validation(self, candidate: str, beside: str | None = None) -> Score | None:
         tasks, theirs = self.validated_tasks(candidate), set(self.validated_tasks(beside or candidate))
@@ -174,8 +175,10 @@ class ByEvidence:
         return not (next(rises, True) or any(rises))
 
     def _first_tasks(self) -> list[str]:
-        tasks = list(self._state.validation[SEED])[: self._allocation.check_size]
-        return [] if "validation" in self._settings.without else tasks
+        """Those that the seed was first scored on. No validation score is given on fewer."""
+        state = self._state
+        first = next((one.items for one in state.validation_rounds if one.candidate == SEED), ())
+        return [task for task in first if task in state.validation[SEED]]
 
     def _lacking_for_a_score(self) -> int:
         done = self._state.validation[self.winner()]
