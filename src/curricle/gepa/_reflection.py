@@ -121,9 +121,9 @@ class Reflection:
             return ReflectionProposal(awaited(self._function(parent, dataset, components)))
         if isinstance(self._strategy, StatelessReflectionLM):
             dataset = for_prompt(dataset)
-        proposal: ReflectionProposal
-        proposal, self._strategy = awaited(self._strategy.reflect(parent, dataset, components))
-        return proposal
+        answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
+        self._strategy = answer[1]
+        return answer[0]
 
     def _price(self) -> float | None:
         with self._mutex:
