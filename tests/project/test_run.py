@@ -24,8 +24,9 @@ def best(project, name="harness.best"):
 def test_a_run_tells_its_story_and_leaves_the_original_alone(tmp_path):
     out = curricle("run", make_project(tmp_path, rollout={"usd": 0.5}, patch={"usd": 2}))
     assert "buys roughly" in out.splitlines()[0]
-    for part in ("patch kept", "mishandled", "Stopped: ", "seed  25.0% [", "best  100.0% [", "gain  +75.0 points ["):
+    for part in ("(3 kept)", "mishandled", "Stopped: ", "seed  25.0% [", "best  100.0% [", "gain  +75.0 points ["):
         assert part in out
+    assert len([line for line in out.splitlines() if "rollouts;" not in line]) <= 22
     searched, patches = len(lines_of(tmp_path / "calls.log")) - 40, len(lines_of(tmp_path / "patches.log"))
     assert searched <= 150
     assert f"Spent: {searched} rollouts and {patches} patches" in out
@@ -172,7 +173,7 @@ def test_a_proposer_that_never_works_stops_the_run_until_it_is_fixed(tmp_path):
     (tmp_path / "patch.py").write_text("def propose(harness, brief): 1 / 0")
     assert "ZeroDivisionError" in curricle("run", config, refused=True)
     (tmp_path / "patch.py").write_text(working)
-    assert "patch kept" in curricle("run", config)
+    assert "(3 kept)" in curricle("run", config)
 
 
 def test_an_edited_rollout_is_pointed_out_on_resuming(tmp_path, caplog):

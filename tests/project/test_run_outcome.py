@@ -29,11 +29,19 @@ def by_hand(project, text):
     return project / "mine"
 
 
-def test_a_shown_gain_is_met_and_progress_gives_it_with_its_interval(tmp_path):
+def test_a_shown_gain_is_met_and_progress_calls_it_an_estimate(tmp_path, monkeypatch):
+    monkeypatch.setattr("curricle._cli.progress._QUIET_SECONDS", 0)
     status, out = requiring_gain(make_project(tmp_path))
     assert status == 0 and not any(line in out for line in (SEED_WON, WORSE, "is not met"))
-    gains = re.findall(r"\[\d+/150\] So far the best gains (\S+) points \[(\S+), (\S+)\] over the seed", out)
+    gains = re.findall(r"\d+/150 rollouts; estimated gain (\S+) points \[(\S+), (\S+)\]", out)
     assert gains and all(float(low) < float(mean) < float(high) and float(mean) > 0 for mean, low, high in gains)
+
+
+def test_a_run_with_too_few_items_to_hold_back_says_so(tmp_path):
+    for split in ("train", "validation"):
+        rows = "".join(f"{split}-{n},Request {n} of {split},{SKILLS[n % 4]}\n" for n in range(6))
+        (tmp_path / f"{split}.csv").write_text("id,input,skill\n" + rows)
+    assert "too few items to hold any back" in curricle("run", make_project(tmp_path, budget=SMALL))
 
 
 def test_a_seed_that_wins_is_named_and_is_no_gain(tmp_path):

@@ -4,7 +4,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from projects import PATCH, SKILLS, curricle, lines_of, make_project, start, wait_until
+from projects import PATCH, ROLLOUT, SKILLS, curricle, lines_of, make_project, start, wait_until
+
+import curricle as library
 
 NO_WRITER = {"function": None}
 CURED = f"Mind {', '.join(SKILLS)}."
@@ -168,6 +170,18 @@ def test_a_patch_on_one_that_was_kept_by_hand_can_win(config):
     assert "Be tidy." in Path(command("finish", config)["best"], "prompt.md").read_text()
 
 
+def test_a_scenario_pinned_in_mid_run_blocks_a_patch_until_it_is_let_go(tmp_path):
+    brittle = 'task):\n    if task["id"] == "train-0" and "!" in harness["prompt.md"]: return {"score": 0}\n'
+    (tmp_path / "rollout.py").write_text(ROLLOUT.replace("task):\n", brittle))
+    config = make_project(tmp_path, patch=NO_WRITER, budget={"rollouts": 400})
+    command("ask", config)
+    assert "no training scenario" in curricle("pin", "validation-0", config, refused=True)
+    command("pin", "train-0", config)
+    assert "broke the pinned scenario 'train-0'" in patch(config, "{old}Mind {skill}!\n")["reason"]
+    command("pin", "train-0", config, "--undo")
+    assert patch(config, CURED + "!")["accepted"]
+
+
 def test_all_of_a_patterns_failures_are_free_and_then_test_no_patch(tmp_path):
     rows = "".join(f"train-{n},Request {n},{SKILLS[n % 2]}\n" for n in range(200))
     (tmp_path / "train.csv").write_text("id,input,skill\n" + rows)
@@ -209,3 +223,34 @@ def test_what_status_calls_validation_was_measured(config):
             assert any(abs(measured["mean"] * n - round(measured["mean"] * n)) < 1e-9 for n in range(1, len(ran) + 1))
         assert measured or not finished
         command("finish", config)
+
+
+def test_python_steers_in_the_same_ways_and_the_record_outlives_it(tmp_path):
+    tasks = [{"id": n, "skill": SKILLS[n % 4]} for n in range(80)]
+
+    def evaluate(harness, batch):
+        return [library.Rollout(float(one["skill"] in harness["prompt"]), f"Needs {one['skill']}.") for one in batch]
+
+    def opened():
+        options = {"max_rollouts": 400, "run_dir": tmp_path, "settings": library.Settings(embedder="text")}
+        return library.Curriculum({"prompt": "dates"}, tasks[:50], tasks[50:], evaluate, **options)
+
+    with opened() as curriculum:
+        curriculum.ask()
+        assert curriculum.briefs_left > 3 and len(curriculum.failures()) >= 3
+        curriculum.pin(0)
+        broken = curriculum.tell({"prompt": "paging units quoting"})
+        assert "pinned" in broken.reason
+        curriculum.ask()
+        curriculum.keep(broken.candidate)
+        with pytest.raises(ValueError, match="No brief"):
+            curriculum.tell(None)
+    with opened() as curriculum:
+        assert curriculum.ask().parent_id == broken.candidate
+        cured = curriculum.tell({"prompt": CURED})
+        assert curriculum.harness() == curriculum.harness(cured.candidate) == {"prompt": CURED}
+        curriculum.drop(cured.candidate)
+        assert [one.verdict for one in curriculum.candidates()] == ["seed", "accepted", "dropped"]
+        assert curriculum.finish().best_id == broken.candidate
+    with opened() as curriculum:
+        assert curriculum.ask() is None

@@ -168,7 +168,8 @@ def test_after_a_raised_budget_an_earlier_winners_test_is_not_passed_off_as_the_
     found = status(folder)
     assert (found["state"], found["max_rollouts"], found["test"]["candidate"]) == ("finished", 200, second.best_id)
     exported = [json.loads(line) for line in curricle("export", "rollouts", "--run", folder).splitlines()]
-    assert second.test.rollouts == found["test_rollouts"] == sum(row["split"] == "test" for row in exported) == 160
+    assert second.test.rollouts == found["test_rollouts"] == sum(row["split"] == "test" for row in exported)
+    assert second.test.rollouts == first.test.rollouts + 2 * 40
     assert "the budget is now 200 rollouts" in report(folder).read_text()
 
 

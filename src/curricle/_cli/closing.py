@@ -13,6 +13,7 @@ from curricle._wording import counted
 
 if TYPE_CHECKING:
     from curricle._project.run import Finished, Start
+    from curricle._report.overview import Overview
     from curricle.curriculum.records import Score
 
 _PATTERNS_SHOWN = 5
@@ -20,7 +21,17 @@ _LABEL_CHARACTERS = 100
 
 
 def print_closing(finished: Finished) -> None:
-    _print_patterns(finished)
+    from curricle._report.overview import read_overview
+    from curricle._report.text import one_line
+    from curricle.store.database import Database
+
+    with Database.read(finished.run_dir) as database:
+        overview = read_overview(database)
+    _print_patterns(finished, overview)
+    if unrun := [one.data["reason"] for one in overview.account.verdicts if not one.data["candidate"]]:
+        say(
+            f"\n{counted(len(unrun), 'brief')} got no patch that could be run. The last time, {one_line(unrun[-1], 300)}."
+        )
     _print_outcome(finished)
 
 
@@ -62,13 +73,11 @@ def forecast(start: Start) -> str:
     return "\n".join(lines)
 
 
-def _print_patterns(finished: Finished) -> None:
+def _print_patterns(finished: Finished, overview: Overview) -> None:
     from curricle._report.answers import rough_percent
-    from curricle._report.overview import read_overview
-    from curricle.store.database import Database
+    from curricle._report.text import one_line
 
-    with Database.read(finished.run_dir) as database:
-        shares = {one.id: one.share for one in read_overview(database).patterns if one.share is not None}
+    shares = {one.id: one.share for one in overview.patterns if one.share is not None}
     patterns = finished.result.patterns
     shown = f", the largest {_PATTERNS_SHOWN}" if len(patterns) > _PATTERNS_SHOWN else ""
     say(f"\nFailure patterns found: {len(patterns)}{shown}")
@@ -77,7 +86,7 @@ def _print_patterns(finished: Finished) -> None:
             ["Pattern", "Status", "Scenarios", "Winner fails", "Attempts"],
             (
                 [
-                    *(_short(one["label"]), one["status"], one["scenarios"]),
+                    *(one_line(one["label"], _LABEL_CHARACTERS), one["status"], one["scenarios"]),
                     f"about {rough_percent(shares[one['id']])} of tasks" if one["id"] in shares else "",
                     one["attempts"],
                 ]
@@ -93,7 +102,6 @@ def _print_outcome(finished: Finished) -> None:
     say(f"\nStopped: {result.stopped}")
     patches = f"{counted(result.patches, 'patch')} ({result.accepted:,} kept)"
     spent = f"{result.rollouts:,} rollouts and {patches}"
-    spent += f", with {counted(result.declined, 'brief')} declined" if result.declined else ""
     spent += f", ${result.usd:,.2f}" if result.usd else ""
     if test:
         spent += f"; the test took {test.rollouts:,} more rollouts" + (f", ${test.usd:,.2f}" if test.usd else "")
@@ -130,11 +138,6 @@ def _percent(score: Score | None) -> str:
 
 def _points(gain: Score) -> str:
     return f"{100 * gain.mean:+.1f} points [{100 * gain.low:+.1f}, {100 * gain.high:+.1f}]"
-
-
-def _short(label: str) -> str:
-    label = " ".join(label.split())
-    return label if len(label) <= _LABEL_CHARACTERS else f"{label[: _LABEL_CHARACTERS - 3]}..."
 
 
 def _near(path: Path) -> str:

@@ -193,7 +193,7 @@ class _Canary:
             self._works |= any(not isinstance(rollout, Crashed) for rollout in scored)
             yield finished
             # Crashes tend to finish first, so those in flight get their chance.
-            if len(crashes) >= _CRASHES_BEFORE_STOPPING + self.slots and not self._works:
+            if self._crashes + len(crashes) >= _CRASHES_BEFORE_STOPPING + self.slots and not self._works:
                 break
         self._crashes += len(crashes)
         if self._crashes >= _CRASHES_BEFORE_STOPPING and not self._works:

@@ -149,7 +149,7 @@ class Account:
         """The search's latest estimate for each candidate that has led. It is a prediction, and no measurement."""
         latest = {}
         for event in self.of_kind("standing", "finished"):
-            figures = event.data.get("estimates") or {event.data["best"]: event.data}
+            figures = event.data.get("estimates", {event.data["best"]: event.data})
             latest |= {name: Estimate.of(one) for name, one in figures.items()}
         return latest
 
