@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PATTERNS_SHOWN = 5
 _LABEL_CHARACTERS = 100
+_REASON_CHARACTERS = 300
 
 
 def print_closing(finished: Finished) -> None:
@@ -29,9 +30,8 @@ def print_closing(finished: Finished) -> None:
         overview = read_overview(database)
     _print_patterns(finished, overview)
     if unrun := [one.data["reason"] for one in overview.account.verdicts if not one.data["candidate"]]:
-        say(
-            f"\n{counted(len(unrun), 'brief')} got no patch that could be run. The last time, {one_line(unrun[-1], 300)}."
-        )
+        why = one_line(unrun[-1], _REASON_CHARACTERS).rstrip(".")
+        say(f"\n{counted(len(unrun), 'brief')} got no patch that could be run. The last time, {why}.")
     _print_outcome(finished)
 
 
