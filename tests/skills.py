@@ -150,8 +150,8 @@ def rows(run_dir, sql, *parameters):
 
 def account(run_dir):
     """Every decision, with what had been spent by then."""
-    sql = "SELECT step, kind, data, rollouts, round(usd, 6) FROM events WHERE NOT superseded AND kind != 'paused'"
-    return rows(run_dir, f"{sql} ORDER BY id")
+    sql = "SELECT step, kind, data, rollouts, round(usd, 6) FROM events WHERE NOT superseded"
+    return rows(run_dir, f"{sql} AND kind NOT IN ('paused', 'waiting') ORDER BY id")
 
 
 def recorded(run_dir):

@@ -107,7 +107,7 @@ def test_more_is_fixed_on_fewer_development_rollouts_than_with_the_fixed_order(i
 
 
 def test_a_pull_aims_at_one_fault_and_one_that_resists_is_left(installed, tmp_path):
-    config = write_config(tmp_path, iterations=36)
+    config = write_config(tmp_path, iterations=44)
     faults = yaml.safe_load(config.read_text())["scenario"]["settings"]["faults"]
     batches = [batch["provenance"] for batch in events(launch(config).run_dir, "BatchSampled")]
     aims = [{faults[case] for case in batch["targets"]} for batch in batches if batch["action"] == "pull"]

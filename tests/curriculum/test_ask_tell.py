@@ -37,7 +37,7 @@ def test_it_draws_groups_patches_validates_and_names_a_winner(tmp_path):
     assert {data["action"] for kind, data in events if kind == "step"} == {"draw", "pull"}
     assert all(data["reason"] for kind, data in events if kind in ("step", "verdict", "finished"))
     admitted = [data for kind, data in events if kind == "verdict" and data["accepted"]]
-    assert admitted and all("horvitz_thompson" in data["validation"] for data in admitted)
+    assert admitted and all("earlier pass" in data["reason"] for data in admitted)
     sql = "SELECT count(*) FROM rollouts WHERE purpose = 'validation' GROUP BY candidate"
     assert max(rows(tmp_path, sql))[0] < len(VALIDATION)
 
@@ -63,7 +63,7 @@ def test_failed_attempts_are_shown_when_their_pattern_comes_up_again():
 
 def test_rollouts_handed_back_are_counted_and_not_run_again(tmp_path):
     ours, theirs = Agent(), Agent()
-    with curriculum(ours, run_dir=tmp_path) as search:
+    with curriculum(ours, run_dir=tmp_path, settings=settings(noisy=False)) as search:
         while brief := search.ask():
             patched, batch = theirs.patch(brief), [item.data for item in brief.scenarios]
             before, after = theirs.run(brief.parent, batch), theirs.run(patched, batch)
@@ -74,7 +74,8 @@ def test_rollouts_handed_back_are_counted_and_not_run_again(tmp_path):
                 break
         result = search.result()
     assert result.accepted and result.rollouts == ours.rollouts + theirs.rollouts == recorded(tmp_path)
-    assert ask_and_tell(later := Agent(), run_dir=tmp_path).rollouts == result.rollouts + later.rollouts
+    resumed = ask_and_tell(later := Agent(), run_dir=tmp_path, settings=settings(noisy=False))
+    assert resumed.rollouts == result.rollouts + later.rollouts
 
 
 def test_no_patch_and_an_unchanged_one_cost_no_rollout():

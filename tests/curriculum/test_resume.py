@@ -196,14 +196,14 @@ def test_a_finished_run_keeps_its_winner_for_nothing(change, finished):
     assert (result.best, result.rollouts) == (first.best, first.rollouts) and not agent.batches and not agent.datasets
 
 
-def test_other_constants_change_no_past_and_can_carry_a_run_on(finished, monkeypatch):
-    first, before = again(finished), account(finished)
+def test_other_constants_change_no_past_and_can_carry_a_run_on(tmp_path, monkeypatch):
+    first, before = again(tmp_path, max_rollouts=90), account(tmp_path)
     monkeypatch.setattr("curricle.curriculum.selection._CAUTION", 1000)
     monkeypatch.setattr("curricle.curriculum.allocation._SURVEY_SHARE", 0.05)
-    assert again(finished, agent := Agent()).best == first.best != SEED and not agent.batches
-    assert again(finished, max_rollouts=120).rollouts > first.rollouts
-    assert account(finished)[: len(before)] == before
-    runs.check_nothing_is_wasted(finished)
+    assert again(tmp_path, agent := Agent(), max_rollouts=90).best == first.best != SEED and not agent.batches
+    assert again(tmp_path, max_rollouts=150).rollouts > first.rollouts
+    assert account(tmp_path)[: len(before)] == before
+    runs.check_nothing_is_wasted(tmp_path)
 
 
 def test_another_embedder_carries_a_run_on_and_leaves_its_patterns_alone(finished):
