@@ -36,7 +36,6 @@ class _Upgrade:
         self._facts: list[tuple[int, str, _Fields]] = []
         self._limits: _Fields = {}
         self._known = {SEED}
-        self._entered = {SEED}
         self._verdicts: Counter[int] = Counter()
         self._latest: dict[tuple[str, str], str] = {}
         """The slot of each candidate's latest run of each scenario."""
@@ -94,10 +93,6 @@ class _Upgrade:
         cure = data["converted"] / max(data["failures"], 1)
         if candidate:
             self._written(step, candidate, parent, scenarios)
-        if candidate and (accepted or data.get("validation")) and candidate not in self._entered:
-            self._entered.add(candidate)
-            edit = {"candidate": candidate, **self._aim(data["arm"], step), "cure": cure if accepted else 0.0}
-            self._add(step, "Entered", edit)
         self._observe(step)
         outcome = "accepted" if accepted else "rejected" if patch.get("changed") or candidate else "no_patch"
         attempt = {"step": step, "scenarios": scenarios, "outcome": outcome, "reason": data["reason"], "cure": cure}
@@ -117,12 +112,6 @@ class _Upgrade:
         for candidate, parent in self._table.candidates().items():
             if candidate not in self._known and parent in self._known and (batch := self._batch(step, candidate)):
                 self._written(step, candidate, str(parent), batch)
-
-    def _aim(self, arm: str | None, step: int) -> _Fields:
-        sql = "SELECT DISTINCT scenario FROM evidence WHERE instr(patterns, ?) AND step <= ? AND source = 'pre_patch'"
-        aim = {scenario: 1.0 for (scenario,) in self._database.query(sql, [arm, step])}
-        seen = len({scenario for _, scenario in self._latest})
-        return {"aim": aim, "share": max(len(aim) - 0.5, 0) / max(seen, 1)}
 
     def _showing(self, arm: str | None, slots: Sequence[str]) -> list[str]:
         sql = "SELECT 1 FROM evidence WHERE failure = ? AND instr(patterns, ?)"
