@@ -147,7 +147,7 @@ class Account:
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         """The search's latest estimate for each candidate that has led. It is a prediction, and no measurement."""
-        latest = {}
+        latest: dict[str, Estimate] = {}
         for event in self.of_kind("standing", "finished"):
             figures = event.data.get("estimates", {event.data["best"]: event.data})
             latest |= {name: Estimate.of(one) for name, one in figures.items()}
