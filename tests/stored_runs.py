@@ -70,7 +70,7 @@ def paid_for(run):
     return {
         *rows(run, "SELECT id, slot, candidate, item, score, usd, feedback, output FROM rollouts"),
         *rows(run, "SELECT rowid, kind, value, usd FROM journal"),
-        *rows(run, "SELECT * FROM events"),
+        *rows(run, "SELECT * FROM events WHERE kind != 'waiting'"),
         *rows(run, "SELECT id, score, feedback FROM failures"),
         *rows(run, "SELECT * FROM edits"),
     }

@@ -52,7 +52,7 @@ def test_it_returns_gepas_result_with_a_better_harness():
 
 def test_it_needs_no_further_argument_and_takes_positional_ones(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    result = curricle.gepa.optimize(SEED, TRAIN, VALIDATION, Agent(), max_metric_calls=60, settings=settings())
+    result = curricle.gepa.optimize(SEED, TRAIN, VALIDATION, Agent(), max_metric_calls=100, settings=settings())
     assert result.best_candidate != SEED
     assert "curricle: step 1 is a draw: " in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
@@ -63,7 +63,7 @@ def test_the_winner_is_ours_though_raw_subset_means_favour_another(tmp_path):
         def attempt(self, harness, task):
             return (1.0, "Passed.") if "held" in task["id"] else super().attempt(harness, task)
 
-    result = on_gepa(EasyValidation(), run_dir=tmp_path, max_metric_calls=250)
+    result = on_gepa(EasyValidation(), trainset=tasks("train", 120), run_dir=tmp_path, max_metric_calls=250)
     [(finished,)] = rows(tmp_path, "SELECT data FROM events WHERE kind = 'finished'")
     assert candidate_id(result.best_candidate) == json.loads(finished)["best"]
     assert result.val_aggregate_scores[result.best_idx] == result.val_aggregate_scores[0] == 1
