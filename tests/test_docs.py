@@ -130,7 +130,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
     script = "".join(block.text for block in blocks(TUTORIAL, *SHELL) if block.runs)
     finished = shell(script, tmp_path)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert float(re.search(r"gain +([+-][\d.]+) points", finished.stdout)[1]) >= 30
+    assert float(re.search(r"\n  gain +([+-][\d.]+) points", finished.stdout)[1]) >= 30
     assert "still broken" in (project / "report.html").read_text(encoding="utf-8")
     assert "edited by hand" in finished.stdout
     assert "Saturday 6" in (project / "harness.best" / "days.txt").read_text()

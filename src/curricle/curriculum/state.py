@@ -19,14 +19,15 @@ _OUTAGE_STEPS = 25  # An item that could not be run is left alone for this many 
 
 
 class Rate:
-    """How often something has happened lately, by Laplace's rule."""
+    """How often the latest runs fail at today's pass mark, by Laplace's rule."""
 
-    def __init__(self) -> None:
-        self.latest: deque[bool] = deque(maxlen=40)
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.latest: deque[Run] = deque(maxlen=40)
 
     @property
     def rate(self) -> float:
-        return (sum(self.latest) + 1) / (len(self.latest) + 2)
+        return (sum(map(self._history.failed, self.latest)) + 1) / (len(self.latest) + 2)
 
 
 class State:
@@ -58,8 +59,6 @@ class State:
         self.patches, self.patch_usd, self.patches_at_last_draw = 0, 0.0, 0
         """`patches` counts the briefs that were answered, with a patch or without."""
         self.outcomes: Counter[str] = Counter()
-        self.new_failing, self.doubtful_failing = Rate(), Rate()
-        """Of scenarios run for the first time, and of failures run again after a writer was shown them."""
         self.outages: dict[Key, int] = {}
         self.queue: dict[str, None] = {}
         """Scenarios to be drawn again."""
@@ -74,6 +73,8 @@ class State:
     def _start_scores(self, pass_mark: float) -> None:
         self.history = History(self.lineage, pass_mark)
         self.statistics = ArmStatistics(self.history)
+        self.new_failing, self.doubtful_failing = Rate(self.history), Rate(self.history)
+        """Of scenarios run for the first time, and of failures run again after a writer was shown them."""
         self.evidence = Evidence(self.lineage, trusts_shown=sum(map(len, self.items.values())) < _ENOUGH_TO_HOLD_BACK)
         self.validation: defaultdict[str, dict[str, list[Run]]] = defaultdict(dict)
         self.validation_rounds: list[facts.Observed] = []
@@ -198,11 +199,11 @@ class State:
         history, last = self.history, self.history.add(run)
         self.unseen.pop(run.scenario, None)
         if last is None:
-            self.new_failing.latest.append(history.failed(run))
+            self.new_failing.latest.append(run)
         elif (
             purpose in ("draw", "pull") and history.failed(last) and self.lineage.has_seen(run.candidate, run.scenario)
         ):
-            self.doubtful_failing.latest.append(history.failed(run))
+            self.doubtful_failing.latest.append(run)
 
     def _note_attempt(self, fact: facts.Attempted) -> None:
         self.statistics.add(attempt := fact.attempt, fact.arm, fact.targets)
