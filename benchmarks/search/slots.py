@@ -90,7 +90,7 @@ def main():
         for name, runs, to_goal in (("GEPA", theirs, allowed), ("curricle", ours, reached)):
             gain, time, busy = describe(runs)
             print(f"{slots:5}  {name:8}  {gain:10.1f}  {time:5.0f}  {busy:5.0%}  {to_goal:25.0f}", flush=True)
-        missed |= reached > allowed
+        missed |= reached > allowed or (slots == 16 and describe(ours)[1] > allowed)
     sys.exit(int(missed))
 
 

@@ -1,11 +1,12 @@
-"""Two optimization problems for real GEPA that need no hosted model.
+"""Three optimization problems for real GEPA that need no hosted model.
 
 `Intents` is real: human-written queries, classified by a frozen sentence encoder.
 `Agent` is a simulation of a noisy agent with hidden weaknesses, at GAIA2's split sizes.
+`Rules` is a simulation of a coding agent that mends a parser.
 
 A candidate's text and a task's `id` are opaque to the code under test. It may read
 `input`, scores, outputs and feedback, as it would with a user's adapter. A patch addresses
-at most three failures, and only ones that really happened: added context is ignored.
+the first `reads` failures of its brief, and only ones that really happened: added context is ignored.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ class Workload:
     seed_candidate: Candidate
     train: list[Task]
     val: list[Task]
+    reads = 20
 
     def __init__(self) -> None:
         self.rollouts = 0
@@ -79,7 +81,7 @@ class Workload:
             real = [text for text in self._feedback[record["id"]] if text in record["Feedback"]]
             if real:
                 failures.append({"id": record["id"], "Inputs": inputs[record["id"]], "Feedback": real[-1]})
-        return {"harness": json.dumps(self.patch(json.loads(candidate["harness"]), failures[:3]))}
+        return {"harness": json.dumps(self.patch(json.loads(candidate["harness"]), failures[: self.reads]))}
 
 
 @cache
@@ -238,3 +240,49 @@ class Agent(Workload):
             return 0.0 if self._is_broken(task, harness) else float(survives * (1 - self._flaky[task]))
 
         return float(np.mean([chance(task["id"]) for task in self._test]))
+
+
+class Rules(Workload):
+    """Simulated: code with a long tail of small causes, and scores that repeat. Feedback names a family of causes.
+
+    A patch adds a rule for most of the failures that it reads. Now and then a rule is too broad, and breaks other
+    kinds of task until one of them is mended.
+    """
+
+    KINDS = 150
+
+    def __init__(self, seed: int, mends: float = 0.7, overreach: float = 0.04) -> None:
+        super().__init__()
+        self._rng = rng = random.Random(seed)
+        self._mends, self._overreach = mends, overreach
+        self._kind = rng.choices(range(self.KINDS), [1 / (8 + kind) for kind in range(self.KINDS)], k=2450)
+        tasks = [{"id": i, "input": f"Record {i}"} for i in range(450)]
+        self.train, self.val = tasks[:300], tasks[300:]
+        self.seed_candidate = {"harness": json.dumps({"rules": list(range(0, self.KINDS, 3)), "too broad": []})}
+
+    def _passes(self, task: int, harness: Any) -> bool:
+        return self._kind[task] in harness["rules"] and not any(
+            self._kind[task] in victims for victims in harness["too broad"]
+        )
+
+    def run(self, task: Task, harness: Any) -> tuple[float, str]:
+        if self._passes(task["id"], harness):
+            return 1.0, "Passed."
+        return 0.0, f"Wrong: {WEAKNESSES[self._kind[task['id']] % 5][0]}."
+
+    def patch(self, harness: Any, failures: list[Task]) -> Any:
+        rng = self._rng
+        mended = [
+            kind for kind in sorted({self._kind[failure["id"]] for failure in failures}) if rng.random() < self._mends
+        ]
+        harness["too broad"] = [victims for victims in harness["too broad"] if not set(victims) & set(mended)]
+        harness["rules"] = sorted({*harness["rules"], *mended})
+        others = [kind for kind in range(self.KINDS) if kind not in mended]
+        harness["too broad"] += [
+            sorted(rng.sample(others, rng.randint(10, 45))) for _ in mended if rng.random() < self._overreach
+        ]
+        return harness
+
+    def test_score(self, candidate: Candidate) -> float:
+        harness = json.loads(candidate["harness"])
+        return float(np.mean([self._passes(task, harness) for task in range(450, len(self._kind))]))
