@@ -25,7 +25,6 @@ _STRANGER = 3  # A candidate with no parent counts as this many patches from the
 _JUMP = (0.03, 0.35)  # A jump's prior deviation: a floor, and a part of how much the patch changes single scores.
 _TAILS = 3  # Degrees of freedom of the jumps. They are few, so that a collapse is believed.
 _PRIOR_WEIGHT = 5  # A variance's starting value counts as this many observations.
-_SWEEPS = 2
 _WIDENING = 1.15  # The variances are estimates, and scores are not Gaussian.
 _JITTER = 1e-3
 
@@ -76,10 +75,12 @@ def fit(
     *,
     pool: int | None = None,
     expected_gains: Mapping[int, Normal] = {},
+    sweeps: int = 2,
 ) -> Posterior:
     """The means are over `pool` items, among them all that were run, or else over endless items like those.
 
     A parent comes before its children. `expected_gains` are priors on children's gains over their parents.
+    Each of the `sweeps` moves the variances from their starting values toward what the scores say.
     """
     count = len(parents)
     if not len(cells.means):
@@ -90,7 +91,7 @@ def fit(
     with one_thread():
         table = _Table(cells._replace(means=(cells.means - centre) / spread), count, noise / spread**2)
         priors = {child: Normal(gain.mean / spread, gain.sd / spread) for child, gain in expected_gains.items()}
-        means, covariance = _posterior(_Tree(parents), table, priors, pool)
+        means, covariance = _posterior(_Tree(parents), table, priors, pool, sweeps)
     return Posterior(centre + spread * means, covariance * (spread * _WIDENING) ** 2)
 
 
@@ -145,13 +146,15 @@ class _Table:
         return _summed(self._pairs, values, self.count**2).reshape(self.count, self.count)
 
 
-def _posterior(tree: _Tree, table: _Table, priors: Mapping[int, Normal], pool: int | None) -> tuple[Floats, Floats]:
+def _posterior(
+    tree: _Tree, table: _Table, priors: Mapping[int, Normal], pool: int | None, sweeps: int
+) -> tuple[Floats, Floats]:
     """Each sweep scales every variance by the ratio of the scatter that is seen to the scatter that it predicts."""
     count, identity = table.count, np.eye(table.count)
     variances = np.full(3, max(1 - table.noise, 0.2) / 3)
     oddity, surprise, jumpiness = np.ones(count), np.ones(count), 1.0
     expected = np.array([priors[child].mean if child in priors else 0.0 for child in range(count)])
-    for sweep in range(_SWEEPS + 1):
+    for sweep in range(sweeps + 1):
         parts = np.array([np.ones((count, count)), tree.kinship, np.diag(oddity)])
         kernel = np.tensordot(variances, parts, 1)
         precision, weighted = table.weigh(kernel)
@@ -159,7 +162,7 @@ def _posterior(tree: _Tree, table: _Table, priors: Mapping[int, Normal], pool: i
         usual = (_JUMP[0] + _JUMP[1] * tree.across_patches(kernel) / 2) ** 2 * tree.lengths
         usual[list(priors)] = [prior.sd**2 + 1e-9 for prior in priors.values()]
         levels, covariance = _levels(tree, expected, usual * jumpiness * surprise, precision, weighted)
-        if sweep == _SWEEPS:
+        if sweep == sweeps:
             break
 
         scatter = table.scatter(levels)

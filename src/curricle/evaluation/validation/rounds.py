@@ -21,6 +21,9 @@ _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of n
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
 _ROUNDING = 1e-6
 _SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
+
+_SWEEPS = 4
+
 _GREED = 1.0  # The run-off draws tasks by this power of their disagreement. An estimate needs only its square root.
 
 
@@ -31,15 +34,13 @@ class Rounds:
         self.rollouts_left = 0
         self.cost_left = 0.0
         self._rng = rng
+        self.spread = 1.0
+        """The standard deviation of the scores."""
         self._agreements = 0
         self._expected_gains: dict[int, model.Normal] = {}
         self._cells: list[Floats] = []
         """For each candidate, a row for each task that it has run: the task, mean score, repeats and their scatter."""
         self._posterior: model.Posterior | None = None
-
-    @property
-    def spread(self) -> float:
-        return float(np.concatenate([[], *(one[:, 1] for one in self._cells)]).std()) if self._has_scores else 1.0
 
     def add(self, candidate: int, expected_gain: tuple[float, float] | None) -> None:
         self._cells.append(np.zeros((0, 4)))
@@ -54,7 +55,7 @@ class Rounds:
             noise = 0.0 if self.noisy is False else model.noise_variance(scatter, repeats, self.spread**2)
             parents = [row.parent for row in self.table.rows]
             self._posterior = model.fit(
-                parents, cells, noise, pool=self.table.size, expected_gains=self._expected_gains
+                parents, cells, noise, pool=self.table.size, expected_gains=self._expected_gains, sweeps=_SWEEPS
             )
         return self._posterior
 
@@ -117,7 +118,8 @@ class Rounds:
 
     def _disagreement(self, candidate: int) -> Floats:
         """For each task, how much the scores of candidates like this one vary, as Task-CoEvolve weighs it."""
-        if not self._has_scores or (spread := self.spread) < 1e-9:
+        spread = self.spread
+        if not self._has_scores:
             return np.ones(self.table.size)
         cells, levels = self._all_cells()[0], self.posterior().means
         likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
@@ -169,6 +171,7 @@ class Rounds:
         means = np.bincount(places, all_scores) / repeats
         scatter = np.bincount(places, (all_scores - means[places]) ** 2)
         self._cells[candidate], self._posterior = np.column_stack([run, means, repeats, scatter]), None
+        self.spread = float(self._all_cells()[0].means.std()) or 1.0
         if self.noisy is None:
             self._compare_repeats(candidate, tasks[seen], scores[seen])
 
