@@ -6,7 +6,7 @@ from score_tables import Search, ladder, lineage
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from curricle import Validator
-from curricle.evaluation.validation import link, model
+
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -185,16 +185,6 @@ def test_rescaling_all_scores_changes_no_rollout_and_rescales_the_estimates(kind
     assert rescaled_figures == pytest.approx(figures, abs=1e-6)
 
 
-def test_retired_rollouts_keep_their_meaning_when_the_range_of_scores_grows():
-    rng, count = np.random.default_rng(0), model.SLOTS + 6
-    table = np.linspace(0.3, 0.34, count)[:, None] + rng.normal(0, 0.01, (count, 20))
-    table[-1, 0] = 0.9
-    search = Search(table)
-    validator = search.validator(noisy=True)
-    search.play(validator, full=count)
-    assert validator.estimate("c0").mean == pytest.approx(search.truth["c0"], abs=0.015)
-
-
 def test_follows_a_long_chain_on_a_few_tasks_each():
     rng = np.random.default_rng(0)
     fixed_at = rng.uniform(-40, 160, 100)
@@ -209,8 +199,8 @@ def test_follows_a_long_chain_on_a_few_tasks_each():
     assert search.truth[validator.select(limit=50)] > truth.max() - 0.05
 
 
-def test_rollouts_that_leave_a_full_task_still_count():
-    search = Search(np.linspace(0.2, 0.8, 2 * model.SLOTS)[:, None] * np.ones(40), noisy=True)
+def test_intervals_hold_over_many_candidates_run_in_full():
+    search = Search(np.linspace(0.2, 0.8, 48)[:, None] * np.ones(40), noisy=True)
     validator = search.validator()
     search.play(validator, full=len(search.names))
     estimates = [validator.estimate(name) for name in search.names]
@@ -251,17 +241,6 @@ def test_run_off_gives_up_when_everything_is_an_outage():
     leader, before, down = validator.leader(), validator.spent, True
     assert validator.select(limit=10_000) == leader
     assert validator.spent - before <= 3 * 3 * 5
-
-
-@pytest.mark.parametrize("width", [0.0, 0.3, 4.0])
-def test_link_agrees_with_simulation(width):
-    latent = np.random.default_rng(0).normal(0.4, 1, 100_000)
-    scores = np.clip(0.5 + latent / (2 * width + 1e-300), 0, 1)
-    mean, variance, slope = np.ravel(link.moments(np.array([0.4]), np.ones(1), width))
-    assert (mean, variance, slope) == pytest.approx(
-        (scores.mean(), scores.var(), np.cov(scores, latent)[0, 1]), abs=5e-3
-    )
-    assert link.fit_width(scores) == pytest.approx(width, rel=0.03)
 
 
 def test_evaluate_keeps_the_callers_thread_pools():

@@ -12,7 +12,7 @@ from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.table import Table
 
 _ROUND = 0.35  # Of a candidate's share.
-_UNCERTAIN = 0.16  # A candidate gets more of its share while its error is above this, in deviations of the scores.
+_UNCERTAIN = 0.155  # A candidate gets more of its share while its error is above this, in deviations of the scores.
 _PROBES = 4
 _RUN_OFF_ROUNDS = 24
 _NEGLIGIBLE = 1e-5  # An expected gain, in deviations of the scores, that is worth no more rollouts.
@@ -93,8 +93,6 @@ class Race:
         for one in sorted(blame, key=lambda one: -round(blame[one] / rounds.spread, 9)):
             if blame[one] < _NEGLIGIBLE * rounds.spread:
                 break
-            if not self._table.rows[one].given_up and rounds.run(
-                one, max(size, self._table.least_round(one)), greedy=True
-            ):
+            if not self._table.rows[one].given_up and rounds.run(one, max(size, self._table.least_round(one))):
                 return True
         return False

@@ -24,8 +24,6 @@ _SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the s
 
 _SWEEPS = 4
 
-_GREED = 1.0  # The run-off draws tasks by this power of their disagreement. An estimate needs only its square root.
-
 
 class Rounds:
     def __init__(self, table: Table, rng: np.random.Generator, noisy: bool | None) -> None:
@@ -73,7 +71,7 @@ class Rounds:
         if len(tasks):
             self._learn(candidate, tasks, self.table.run_sample(candidate, Sample(tasks, np.ones(len(tasks)))))
 
-    def run(self, candidate: int, size: int, *, greedy: bool = False, with_pinned: bool = False) -> int:
+    def run(self, candidate: int, size: int, *, with_pinned: bool = False) -> int:
         """Run a round of at most `size` rollouts, and say how many it took.
 
         Until the candidate has a score, the round is a probability sample.
@@ -88,7 +86,7 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate, _GREED if greedy else 0.5)
+            weights = self._weights(candidate)
             if with_pinned:
                 weights[table.pinned] = np.inf
             tasks = self._weighted_draw(candidate, weights, size)
@@ -102,7 +100,7 @@ class Rounds:
         if self.noisy is not None or (size := min(size, self.rollouts_left)) < 1:
             return 0
         tasks, weights = self._cells[candidate][:, 0].astype(np.intp), np.zeros(self.table.size)
-        weights[tasks] = self._disagreement(candidate)[tasks] ** _GREED
+        weights[tasks] = self._disagreement(candidate)[tasks]
         if not len(tasks := self._weighted_draw(candidate, weights, min(size, len(tasks)))):
             return 0
         return self._pay(candidate, tasks, self.table.run(candidate, tasks))
@@ -130,10 +128,10 @@ class Rounds:
         disagreement: Floats = (scatter + scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
         return disagreement
 
-    def _weights(self, candidate: int, power: float) -> Floats:
-        """A repeat tells less than a first run."""
+    def _weights(self, candidate: int) -> Floats:
+        """Neyman's allocation, but for a repeat, which tells less than a first run."""
         scored, _ = self.table.counts(candidate)
-        weights: Floats = (self._disagreement(candidate) / self.table.prices) ** power / (1 + scored) ** 2
+        weights: Floats = np.sqrt(self._disagreement(candidate) / self.table.prices) / (1 + scored) ** 2
         return weights
 
     def _pay(self, candidate: int, tasks: Indices, scores: Floats) -> int:
@@ -147,7 +145,7 @@ class Rounds:
         if not len(table.unpinned):
             return Sample(table.pinned, np.ones(table.size))
         prices = table.prices[table.unpinned]
-        weights = self._weights(candidate, 0.5)[table.unpinned]
+        weights = self._weights(candidate)[table.unpinned]
         drawn = size - len(table.pinned)
         affordable = self.cost_left - table.prices[table.pinned].sum()
         while drawn > 1 and (cost := inclusion_probabilities(weights, drawn) @ prices) > affordable + _ROUNDING:
