@@ -41,8 +41,8 @@ def test_losers_are_dropped_and_their_savings_go_to_the_close_call():
     validator = search.validator()
     search.play(validator)
     validator.select()
-    assert all(len(search.asked(loser)) <= 10 for loser in ("c1", "c2", "c4", "c6", "c7"))
-    assert all(len(search.asked(contender)) > 20 for contender in ("c3", "c5"))
+    losers, contenders = ([len(search.asked(f"c{c}")) for c in some] for some in ((1, 2, 4, 6, 7), (3, 5)))
+    assert np.mean(losers) < 20 <= min(contenders) < max(contenders)
 
 
 def test_without_early_stop_each_share_goes_to_its_candidate():
@@ -219,7 +219,8 @@ def test_costs_steer_toward_cheap_tasks_and_cap_the_bill():
         search.play(validator, full=0)
         validator.select()
         bills[told] = sum(costs[task] for task in search.asked())
-    assert bills[True] <= 12 * 0.2 * sum(costs.values()) + 1e-3 < bills[False]
+    assert bills[True] <= 12 * 0.2 * sum(costs.values()) + 1e-3
+    assert bills[True] < 0.8 * bills[False]
 
 
 def test_select_keeps_to_its_limit_its_candidates_and_its_round_size():

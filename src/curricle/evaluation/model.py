@@ -63,9 +63,9 @@ class Posterior(NamedTuple):
         return Normal(float(self.means[a] - self.means[b]), math.sqrt(max(variance, 0)))
 
 
-def noise_variance(squared_deviations: float, repeats: float, variance: float) -> float:
-    """Of one rollout, from repeats. Until there are some, noise is taken to be a small part of the scores' variance."""
-    return min((squared_deviations + variance / 2) / (repeats + _PRIOR_WEIGHT), 0.9 * variance)
+def noise_variance(squared_deviations: float, repeats: float, guess: float, variance: float) -> float:
+    """Of one rollout, from repeats, and until there are some from a guess. It stays below the scores' `variance`."""
+    return min((squared_deviations + _PRIOR_WEIGHT * guess) / (repeats + _PRIOR_WEIGHT), 0.9 * variance)
 
 
 def fit(
@@ -90,7 +90,7 @@ def fit(
         spread = 1 / math.sqrt(len(cells.means) + 2)
     with one_thread():
         table = _Table(cells._replace(means=(cells.means - centre) / spread), count, noise / spread**2)
-        priors = {child: Normal(gain.mean / spread, gain.sd / spread) for child, gain in expected_gains.items()}
+        priors = {child: Normal(gain.mean / spread, gain.sd / spread / _WIDENING) for child, gain in expected_gains.items()}
         means, covariance = _posterior(_Tree(parents), table, priors, pool, sweeps)
     return Posterior(centre + spread * means, covariance * (spread * _WIDENING) ** 2)
 
@@ -154,6 +154,7 @@ def _posterior(
     variances = np.full(3, max(1 - table.noise, 0.2) / 3)
     oddity, surprise, jumpiness = np.ones(count), np.ones(count), 1.0
     expected = np.array([priors[child].mean if child in priors else 0.0 for child in range(count)])
+    tree.is_patch[list(priors)] = 0  # Their drift is in their priors.
     for sweep in range(sweeps + 1):
         parts = np.array([np.ones((count, count)), tree.kinship, np.diag(oddity)])
         kernel = np.tensordot(variances, parts, 1)

@@ -22,7 +22,9 @@ _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its
 _ROUNDING = 1e-6
 _SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
 
-_SWEEPS = 4
+_NOISE = 0.5  # Until there are repeats, the part of the differences on a task that is put down to noise.
+_SWEEPS = 5
+_WIDENING = 1.1  # Tasks are drawn where candidates differ most, which the model does not know.
 
 
 class Rounds:
@@ -44,17 +46,18 @@ class Rounds:
         self._cells.append(np.zeros((0, 4)))
         self._posterior = None
         if expected_gain is not None:
-            self._expected_gains[candidate] = model.Normal(*expected_gain)
+            self._expected_gains[candidate] = model.Normal(expected_gain[0], expected_gain[1] / _WIDENING)
 
     def posterior(self) -> model.Posterior:
         if self._posterior is None:
-            cells, scatter = self._all_cells()
-            repeats = float((cells.repeats - 1).sum())
-            noise = 0.0 if self.noisy is False else model.noise_variance(scatter, repeats, self.spread**2)
-            parents = [row.parent for row in self.table.rows]
-            self._posterior = model.fit(
-                parents, cells, noise, pool=self.table.size, expected_gains=self._expected_gains, sweeps=_SWEEPS
-            )
+            self._posterior = self._fit({})
+            # A prior that the scores alone contradict is dropped.
+            gains = {
+                child: gain
+                for child, gain in self._expected_gains.items()
+                if _agree(gain, self._posterior.difference(child, self.table.rows[child].parent or 0))
+            }
+            self._posterior = self._fit(gains) if gains else self._posterior
         return self._posterior
 
     def usable(self, candidate: int) -> Floats:
@@ -109,6 +112,25 @@ class Rounds:
     def _has_scores(self) -> bool:
         return any(map(len, self._cells))
 
+    def _fit(self, expected_gains: dict[int, model.Normal]) -> model.Posterior:
+        (cells, scatter), size = self._all_cells(), self.table.size
+        noise = 0.0 if self.noisy is False else self._noise(cells, scatter)
+        parents = [row.parent for row in self.table.rows]
+        posterior = model.fit(parents, cells, noise, pool=size, expected_gains=expected_gains, sweeps=_SWEEPS)
+        posterior.covariance[:] *= _WIDENING**2
+        for candidate, own in enumerate(self._cells if self.noisy is False else ()):
+            if len(own) == size:
+                posterior.means[candidate] = own[:, 1].mean()
+                posterior.covariance[candidate] = posterior.covariance[:, candidate] = 0
+        return posterior
+
+    def _noise(self, cells: model.Cells, scatter: float) -> float:
+        centred = np.concatenate([[], *(one[:, 1] - one[:, 1].mean() for one in self._cells if len(one))])
+        counts, sums, squares = (np.bincount(cells.items, centred**n, self.table.size) for n in range(3))
+        within = (squares - sums**2 / np.maximum(counts, 1)).sum() + self.spread**2 / 2
+        guess = _NOISE * within / (np.maximum(counts - 1, 0).sum() + 1)
+        return model.noise_variance(scatter, float((cells.repeats - 1).sum()), guess, self.spread**2)
+
     def _all_cells(self) -> tuple[model.Cells, float]:
         tasks, means, repeats, scatter = np.concatenate(self._cells).T
         candidates = np.repeat(np.arange(len(self._cells)), list(map(len, self._cells)))
@@ -125,7 +147,7 @@ class Rounds:
         counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
         # Half a score at the candidate's own level, and the usual variance, stand in where a task is little known.
         scatter = squares - sums**2 / (counts + 0.5)
-        disagreement: Floats = (scatter + scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
+        disagreement: Floats = (scatter + 2 * scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
         return disagreement
 
     def _weights(self, candidate: int) -> Floats:
@@ -185,3 +207,7 @@ class Rounds:
         self._agreements += min(int(np.sum(changes <= 1e-9)), _AGREEMENTS // 4)
         if self._agreements >= _AGREEMENTS:
             self.noisy = False
+
+
+def _agree(a: model.Normal, b: model.Normal) -> bool:
+    return abs(a.mean - b.mean) < 2 * math.hypot(a.sd, b.sd)
