@@ -69,7 +69,6 @@ class Coin(Agent):
         return (1.0, "Passed.") if self.random.random() < 0.6 else (0.0, "The final state differs.")
 
 
-@pytest.mark.xfail(reason="About half of these patches are accepted.")
 def test_luck_is_rarely_taken_for_a_cure():
     results = [ask_and_tell(Coin(seed), max_rollouts=200, settings=settings(seed=seed)) for seed in range(10)]
     patches, accepted = (sum(getattr(result, name) for result in results) for name in ("patches", "accepted"))
@@ -86,7 +85,7 @@ class Noisy(Agent):
         return (0.0, "The final state differs.") if self.random.random() < 0.1 else super().attempt(harness, task)
 
 
-@pytest.mark.xfail(reason="At this budget the two are level.")
+@pytest.mark.xfail(reason="With so few rollouts, the checks on earlier passes cost what aiming gains.")
 def test_it_learns_more_than_the_published_method_from_the_same_rollouts():
     def learnt(method):
         runs = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
@@ -22,6 +23,7 @@ from curricle.curriculum.selection import Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
 
+_LUCK = 0.2  # A cure that luck alone would give more often than this does not count.
 _NO_PATCH = "the optimizer offered no patch"
 _UNCHANGED = "it changed nothing"
 _REPEATED = "the same harness has been tried before"
@@ -72,7 +74,7 @@ class Acceptance:
         if not after:
             cure, reason = 0.0, f"its batch {NOT_RUN}"
         elif self._settings.method == "default" and self._settings.samples_adaptively:
-            cure, reason = self._cure(candidate, brief.parent, list(scores), examples)
+            cure, reason = self._cure(candidate, brief, list(scores), examples)
         else:
             cure, reason = _improvement(before, after)
         attempt = replace(attempt, cure=cure, reason=reason)
@@ -89,14 +91,22 @@ class Acceptance:
             attempt = self._admit(replace(attempt, candidate=self._register(patch.harness, parent, shown)), parent)
         return self._put_on_record(brief, patch, attempt, [], [])
 
-    def _cure(self, candidate: str, parent: str, batch: Sequence[str], examples: Sequence[Run]) -> tuple[float, str]:
-        """If the batch shows no cure, and luck could not fake one, a few more of the failures shown are tried."""
+    def _cure(
+        self, candidate: str, brief: facts.Briefed, batch: Sequence[str], examples: Sequence[Run]
+    ) -> tuple[float, str]:
+        """The share that it mended, or 0 if luck would do as much. Without noise, a few more failures may be tried."""
+        parent, arm = brief.parent, self._triage.arm(brief.parent, brief.arm)
         cured, tried = self._checks.cures(candidate, parent, batch), len(batch)
         if not cured and not self._state.evidence.is_noisy:
             more = [run.scenario for run in examples if run.candidate == parent and self._history.failed(run)]
             runs = self._rollouts.train(candidate, more[: min(self._settings.batch_size, self._checks.room)], "patch")
             cured, tried = self._checks.cures(candidate, parent, [run.scenario for run in runs]), tried + len(runs)
-        return len(cured) / tried, f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
+        said = f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
+        luck = (1 - arm.persistence) ** 2 if arm and self._state.evidence.is_noisy else 0
+        by_luck = sum(math.comb(tried, n) * luck**n * (1 - luck) ** (tried - n) for n in range(len(cured), tried + 1))
+        if cured and by_luck > _LUCK:
+            return 0.0, f"{said}, but such failures often go by luck"
+        return len(cured) / tried, said
 
     def _admit(self, attempt: Attempt, parent: str) -> Attempt:
         candidate = attempt.candidate or ""

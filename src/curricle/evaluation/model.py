@@ -90,7 +90,9 @@ def fit(
         spread = 1 / math.sqrt(len(cells.means) + 2)
     with one_thread():
         table = _Table(cells._replace(means=(cells.means - centre) / spread), count, noise / spread**2)
-        priors = {child: Normal(gain.mean / spread, gain.sd / spread / _WIDENING) for child, gain in expected_gains.items()}
+        priors = {
+            child: Normal(gain.mean / spread, gain.sd / spread / _WIDENING) for child, gain in expected_gains.items()
+        }
         means, covariance = _posterior(_Tree(parents), table, priors, pool, sweeps)
     return Posterior(centre + spread * means, covariance * (spread * _WIDENING) ** 2)
 

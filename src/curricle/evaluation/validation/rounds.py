@@ -145,7 +145,7 @@ class Rounds:
         likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
         scores = (cells.means - levels[candidate]) / spread
         counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
-        # Half a score at the candidate's own level, and the usual variance, stand in where a task is little known.
+        # Half a score at the same level, and two of the usual variance, stand in where a task is little known.
         scatter = squares - sums**2 / (counts + 0.5)
         disagreement: Floats = (scatter + 2 * scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
         return disagreement
