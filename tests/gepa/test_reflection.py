@@ -37,11 +37,10 @@ def patch_by(agent=None, **writer):
     return Reflection(agent, writer, settings()).patch(brief_for(agent), records_for(agent), ["prompt"])
 
 
-def test_each_record_has_its_own_pattern_and_what_they_share_is_said_once():
+def test_each_record_of_the_batch_has_its_own_pattern_and_what_they_share_is_said_once():
     records = records_for(Agent()).dataset["prompt"]
     assert [record["id"] for record in records] == [f"train-{n}" for n in (1, 2, 0, 7, 6)]
-    assert [record[CONTEXT_KEY].split()[0] for record in records] == ["paging", "units", "None.", "paging", "None."]
-    assert ["earlier run" in record[CONTEXT_KEY] for record in records] == [False] * 3 + [True] * 2
+    assert [record[CONTEXT_KEY].split()[:1] for record in records] == [["paging"], ["units"], ["None."], [], []]
     assert [str(records).count(shared) for shared in ("Recurring", "too vague", "mended dates")] == [1, 1, 1]
 
 
@@ -53,8 +52,8 @@ def test_labels_stay_with_their_records_when_the_adapter_sorts_skips_and_raises(
                 raise LookupError("Nothing to reflect on.")
             return {"prompt": failures}
 
-    labels = {record["id"]: record[CONTEXT_KEY].split()[0] for record in records_for(Choosy()).dataset["prompt"]}
-    assert labels == {"train-1": "paging", "train-2": "units", "train-7": "paging"}
+    labels = {record["id"]: record[CONTEXT_KEY].split()[:1] for record in records_for(Choosy()).dataset["prompt"]}
+    assert labels == {"train-1": ["paging"], "train-2": ["units"], "train-7": []}
 
 
 def test_the_reflection_is_shown_no_key(monkeypatch):
