@@ -105,16 +105,13 @@ def test_harbor_rewards_count_only_when_valid(tmp_path, result, score):
 
 
 @pytest.mark.parametrize(("place", "arguments"), [("agent", {"a": 1}), ("artifacts/logs", '{"a": 1}')])
-def test_harbor_trajectory_feedback_and_cost(tmp_path, place, arguments):
-    usage = {"n_input_tokens": 30, "n_cache_tokens": None, "n_output_tokens": 4, "cost_usd": 0.5}
-    write(tmp_path / "result.json", harbor_result("a-long-name", 0, agent_result=usage))
+def test_harbor_trajectory_and_feedback(tmp_path, place, arguments):
+    write(tmp_path / "result.json", harbor_result("a-long-name", 0))
     write(tmp_path / place / "trajectory.json", atif(arguments))
     write(tmp_path / "verifier/test-stdout.txt", "").write_text(
         "Installing\n" * 5000 + "FAILED test_a - no file\n1 failed"
     )
-    found = read_harbor_trial(tmp_path)
-    trial = found.trial
-    assert (found.usd, found.input_tokens, found.output_tokens, found.cached_tokens) == (0.5, 30, 4, 0)
+    trial = read_harbor_trial(tmp_path)
     assert (trial.scenario, trial.input, trial.feedback) == ("a-long-name", "Build it", "FAILED test_a - no file")
     assert trial.trace[1]["tool_calls"][0]["function"] == {"name": "bash", "arguments": '{"a": 1}'}
     assert trial.trace[2] == {"role": "tool", "content": "no such file", "tool_call_id": "c"}

@@ -9,8 +9,8 @@ from curricle.terminal_bench._options import TerminalBenchOptions
 from curricle.terminal_bench._rollout import RunTask
 
 
-def read(folder, name, message="", reward=0, failures=()):
-    result = {"task_name": "task", "trial_name": "trial", "reward_valid": True}
+def read(folder, name, message="", reward=0, failures=(), spent=None):
+    result = {"task_name": "task", "trial_name": "trial", "reward_valid": True, "agent_result": spent}
     result["verifier_result"] = {"rewards": {"reward": reward}}
     result["exception_info"] = {"exception_type": name, "exception_message": message}
     (folder / "result.json").write_text(json.dumps(result))
@@ -40,3 +40,10 @@ def test_an_empty_balance_is_named(tmp_path):
 def test_a_solved_task_and_the_users_word_stand(tmp_path):
     assert read(tmp_path, "BadGatewayError", reward=1).score == 1
     assert read(tmp_path, "BadGatewayError", failures=["BadGatewayError"]).score == 0
+
+
+def test_a_rollout_has_the_tokens_and_price_that_harbor_counted(tmp_path):
+    spent = {"n_input_tokens": 30, "n_cache_tokens": None, "n_output_tokens": 4, "cost_usd": 0.5}
+    rollout = read(tmp_path, "", spent=spent)
+    assert rollout.usd == 0.5
+    assert rollout.output == {"usage": {"input_tokens": 30, "cached_tokens": 0, "output_tokens": 4}}

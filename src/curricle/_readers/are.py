@@ -33,8 +33,8 @@ _STATS = "benchmark_stats.json"
 
 
 @dataclass
-class _Run:
-    """Whichever of a run's three records exist."""
+class _Saved:
+    """What ARE saved of one rollout: its row of `output.jsonl` and its two traces. Any may be missing."""
 
     row: dict[str, Any] = field(default_factory=dict)
     lite: dict[str, Any] = field(default_factory=dict)
@@ -72,7 +72,7 @@ def read_are_run(folder: Path) -> Iterator[Trial | Unreadable]:
         yield from read_are_output(folder / OUTPUT, listed)
     for name in sorted({path.name for kind in (*TRACE_FOLDERS, "") for path in (folder / kind).glob("*.json")}):
         if name not in listed and name != _STATS and not name.startswith("."):
-            run = _Run()
+            run = _Saved()
             yield from _attach_traces(run, folder, name)
             if _was_run(run):
                 yield _trial_or_problem(run, str(folder / name), folder)
@@ -86,7 +86,7 @@ def read_are_output(path: Path, listed: set[str] | None = None) -> Iterator[Tria
         elif not is_are_row(record.value):
             yield Unreadable(record.where, "it is not a row of ARE's output, which has `trace_id` and `metadata`")
         else:
-            run = _Run(row=record.value)
+            run = _Saved(row=record.value)
             # The path is relative to wherever ARE was started, so only its last part helps.
             if name := PureWindowsPath(as_text(run.row["trace_id"])).name:
                 yield from _attach_traces(run, path.parent, name)
@@ -97,7 +97,7 @@ def read_are_output(path: Path, listed: set[str] | None = None) -> Iterator[Tria
 
 def read_are_trace(path: Path, record: Record) -> Iterator[Trial | Unreadable]:
     """One trace, with its other form if that lies beside it. A scenario that was never run gives nothing."""
-    run, folder = _Run(), path.parent
+    run, folder = _Saved(), path.parent
     if folder.name in TRACE_FOLDERS:
         folder = folder.parent
         yield from _attach_traces(run, folder, path.name)
@@ -106,7 +106,7 @@ def read_are_trace(path: Path, record: Record) -> Iterator[Trial | Unreadable]:
         yield _trial_or_problem(run, record.where, folder)
 
 
-def _attach_traces(run: _Run, folder: Path, name: str) -> Iterator[Unreadable]:
+def _attach_traces(run: _Saved, folder: Path, name: str) -> Iterator[Unreadable]:
     for path in (folder / kind / name for kind in ("", *TRACE_FOLDERS)):
         if len(name) < 256 and path.is_file():
             try:
@@ -115,30 +115,29 @@ def _attach_traces(run: _Run, folder: Path, name: str) -> Iterator[Unreadable]:
                 yield Unreadable(str(path), str(error))
 
 
-def _attach(run: _Run, trace: Any) -> None:
-    if is_are_trace(trace):
-        if "completed_events" in trace:
-            run.hf = trace
-        else:
-            run.lite = trace
+def _attach(run: _Saved, trace: Any) -> None:
+    if "completed_events" in mapping(trace):
+        run.hf = trace
+    elif is_are_trace(trace):
+        run.lite = trace
 
 
-def _was_run(run: _Run) -> bool:
+def _was_run(run: _Saved) -> bool:
     return bool(run.lite or dig(run.hf, "metadata", "simulation", "model_id") or _decision(run))
 
 
-def _decision(run: _Run) -> str:
+def _decision(run: _Saved) -> str:
     return as_text(run.lite.get("validation_decision") or dig(run.hf, "metadata", "annotation", "validation_decision"))
 
 
-def _trial_or_problem(run: _Run, where: str, folder: Path) -> Trial | Unreadable:
+def _trial_or_problem(run: _Saved, where: str, folder: Path) -> Trial | Unreadable:
     try:
         return _trial(run, folder)
     except ValueError as error:
         return Unreadable(where, str(error))
 
 
-def _trial(run: _Run, folder: Path) -> Trial:
+def _trial(run: _Saved, folder: Path) -> Trial:
     facts = mapping(run.row.get("metadata")) or mapping(dig(run.hf, "metadata", "definition"))
     scenario = parse_id(facts.get("scenario_id") or run.row.get("task_id") or run.lite.get("scenario_id"))
     if not scenario:
@@ -158,7 +157,7 @@ def _trial(run: _Run, folder: Path) -> Trial:
     )
 
 
-def _verdict(run: _Run, facts: dict[str, Any], histories: list[list[Message]]) -> tuple[float | None, str]:
+def _verdict(run: _Saved, facts: dict[str, Any], histories: list[list[Message]]) -> tuple[float | None, str]:
     rationale = as_text(facts.get("rationale") or run.lite.get("validation_rationale"))
     if facts.get("has_exception") or rationale == "Exception":
         kind = as_text(facts.get("exception_type")) or "Exception"

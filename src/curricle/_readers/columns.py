@@ -39,7 +39,7 @@ def choose_task(path: Path, first_rows: list[Entry], all_rows: Rows) -> list[str
 def choose_score(path: Path, names: Sequence[str], first_rows: list[Entry], all_rows: Rows, headline: str) -> list[str]:
     """`names` in the order in which to try them. Raises InputError if two disagree and neither is the `headline`.
 
-    A column that holds anything but scores has no say.
+    A column that holds anything but scores is ignored.
     """
     present = _present(names, first_rows)
     if len(present) < 2:

@@ -53,10 +53,6 @@ def _promptfoo_result(result: Entry, origin: Origin) -> Iterator[Entry]:
     }
 
 
-def _checked_for(assertions: list[Entry]) -> list[Any]:
-    return [[assertion.get("type"), assertion.get("value")] for assertion in assertions]
-
-
 def _promptfoo_outage(result: Entry) -> bool:
     """`error` is set on ordinary failures too. Before `failureReason`, only the lack of a grading told them apart."""
     checks = objects(dig(result, "gradingResult", "componentResults")) or objects([result.get("gradingResult")])
@@ -79,7 +75,7 @@ PROMPTFOO = Format(
     has("success promptIdx testIdx", "success vars prompt.raw"),
     lists=["results.results", "results"],
     expand=_promptfoo_result,
-    details=lambda result: [_checked_for(result["assertions"])],
+    details=lambda result: [[[check.get("type"), check.get("value")] for check in result["assertions"]]],
     fields={"output": ["response.output"], "trace": ["response.output"]},
     scores=lambda results: ["success"],
     is_outage=_promptfoo_outage,

@@ -26,26 +26,19 @@ class Record:
 class Row(dict[str, Any]):
     """A record whose keys are spelt as in the file, and found in any letter case."""
 
-    def spelling(self, name: object) -> str | None:
-        if not isinstance(name, str):
-            return None
-        if super().__contains__(name):
+    def _key(self, name: Any) -> Any:
+        if not isinstance(name, str) or super().__contains__(name):
             return name
-        wanted = fold(name)
-        return next((key for key in self if fold(key) == wanted), None)
+        return next((key for key in self if fold(key) == fold(name)), name)
 
-    def __missing__(self, name: str) -> Any:
-        key = self.spelling(name)
-        if key is None:
-            raise KeyError(name)
-        return self[key]
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(self._key(name))
 
     def __contains__(self, name: object) -> bool:
-        return self.spelling(name) is not None
+        return super().__contains__(self._key(name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        key = self.spelling(name)
-        return default if key is None else self[key]
+        return super().get(self._key(name), default)
 
 
 class Fields:
@@ -73,10 +66,7 @@ class Fields:
 
     def first(self, names: Iterable[str]) -> Any:
         """The first value that is not blank, or None."""
-        for key, rest in _matches(self._keys, tuple(names)):
-            value = self._record[key]
-            if rest:
-                value = Fields(value).first([rest]) if isinstance(value, dict) else None
+        for value in self.present(names):
             if value or isinstance(value, int | float):
                 return value
         return None

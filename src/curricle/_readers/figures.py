@@ -50,11 +50,11 @@ class Total(Result):
 
     where: str = ""
     is_certain: bool = False
-    """False if a task has the same score, as when all of them pass: then the sums prove nothing."""
+    """False if a task above has the same score, as when all pass, since this row could then be a task too."""
 
 
 def checked_totals(trials: Iterable[Trial | Unreadable]) -> Iterator[Trial | Unreadable]:
-    """A Total stays one only if it is among the last rows, and the rows above bear it out. Any other is a task."""
+    """A Total becomes an ordinary task, unless it is among the last rows and is the sum or mean of those above."""
     scores: list[float] = []
     held: list[Total] = []
     for trial in trials:

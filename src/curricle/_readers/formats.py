@@ -20,7 +20,7 @@ class Result(Trial):
 
     model: str = ""
     variant: str = ""
-    """What else makes two runs of a task no repeats, such as its dataset or its arguments."""
+    """The task's dataset or arguments. Runs that differ in this are not repeats."""
     measure: str = ""
     """The score's name in the file."""
     lower_is_better: bool = False
@@ -49,7 +49,7 @@ class Format:
     expand: Callable[[Entry, Origin], Iterable[Entry]] = lambda entry, origin: [entry]
     """The runs in one record, with whatever else must be known of them. Raises ValueError."""
     details: Callable[[Entry], list[Any]] | None = None
-    """What tells apart tasks with the same `scenario`, the surest first."""
+    """Values that tell apart tasks with the same `scenario`, the most reliable first."""
     fields: Mapping[str, Sequence[str] | Callable[[Entry], Any]] = field(default_factory=dict)
     """For a trial's field, the names to try or a function. A field that is left out goes by its usual names."""
     scores: Callable[[list[Entry]], Sequence[str]] = lambda entries: SCORE

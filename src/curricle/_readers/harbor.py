@@ -7,7 +7,6 @@ import os
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,26 +26,15 @@ log = logging.getLogger(__name__)
 
 JOB_FILES = ("result.json", "config.json", "lock.json")
 
-# For results older than `reward_valid`: the agent's own doing, after which the verifier's word stands.
+# These errors are the agent's own, so the reward counts. Newer results say so in `reward_valid`.
 _GRADED_EXCEPTIONS = ("AgentTimeoutError", "NonZeroAgentExitCodeError")
 _TASK_IN_PROMPT = re.compile(r"Task Description:\s*(.*?)(?:\nCurrent terminal state:|\Z)", re.DOTALL)
 _VERIFIER_BYTES = 200_000
 _FEEDBACK_CHARACTERS = 2000
 
 
-@dataclass(frozen=True)
-class HarborTrial:
-    """A trial and what it cost. `input_tokens` includes `cached_tokens`."""
-
-    trial: Trial
-    usd: float | None
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-
-
 def is_harbor_result(record: Any) -> bool:
-    return isinstance(record, dict) and {"task_name", "trial_name"} <= record.keys() and "verifier_result" in record
+    return {"task_name", "trial_name", "verifier_result"} <= mapping(record).keys()
 
 
 def is_trial_folder(folder: Path) -> bool:
@@ -83,19 +71,16 @@ def _agent(result: Any) -> list[str]:
     return [as_text(name) for name in names if name]
 
 
-def read_harbor_trial(folder: Path, reward: str | None = None) -> HarborTrial:
+def read_harbor_trial(folder: Path, reward: str | None = None) -> Trial:
     """`reward` names the reward to use, if the verifier wrote several. Raises InputError."""
     path = folder / "result.json"
     if not path.exists():
         raise InputError(f"{folder} has no result.json: the trial did not finish. Resume the job.")
     result = read_json(path)
     try:
-        trial = harbor_trial(result, reward, folder)
+        return harbor_trial(result, reward, folder)
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from None
-    usage = {key: value for key, value in mapping(result.get("agent_result")).items() if isinstance(value, int | float)}
-    tokens = (int(usage.get(f"n_{kind}_tokens", 0)) for kind in ("input", "output", "cache"))
-    return HarborTrial(trial, usage.get("cost_usd"), *tokens)
 
 
 def harbor_trial(result: Any, reward: str | None, folder: Path | None = None) -> Trial:
@@ -114,7 +99,7 @@ def harbor_trial(result: Any, reward: str | None, folder: Path | None = None) ->
     if valid and rewards and reward not in rewards:
         raise ValueError(f"the rewards are {listing(rewards)}. Choose one with --column score=NAME")
     score = parse_score(rewards.get(reward)) if valid else None
-    # Harbor lets the reward stand after any error that it does not know, a provider's 502 among them.
+    # Harbor keeps the reward after an error that it does not recognise, even a provider's 502, which is an outage.
     if score != 1 and any(
         name not in _GRADED_EXCEPTIONS and classify_named(name, said).has_no_score for name, said in raised
     ):

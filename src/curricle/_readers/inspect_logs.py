@@ -20,7 +20,7 @@ from curricle._readers.fields import Record, dig, listing, mapping, objects
 from curricle._readers.figures import Figure
 from curricle._readers.formats import Result
 from curricle._readers.json_files import parse_json
-from curricle._readers.messages import content_text, conversation, first_request, is_conversation
+from curricle._readers.messages import content_text, conversation, request_text
 from curricle._readers.reasons import is_providers_fault
 from curricle._readers.text import check_file
 from curricle._readers.values import as_text, parse_id, parse_score
@@ -110,11 +110,7 @@ def _read_log(
                 yield Unreadable(sample.where, str(error))
 
     runs = None if results.get("early_stopping") else results.get("logged_samples") or results.get("total_samples")
-    mean = (
-        dig(scoring.metrics, "accuracy", "value")
-        if "accuracy" in scoring.metrics
-        else dig(scoring.metrics, "mean", "value")
-    )
+    mean = dig(scoring.metrics, "accuracy" if "accuracy" in scoring.metrics else "mean", "value")
     if scoring.reducer in ("", "mean"):
         Figure(where, runs, mean=mean).check(epochs())
         yield from epochs()
@@ -132,10 +128,9 @@ def _scoring(log: dict[str, Any], chosen: str | None) -> _Scoring:
     scores = objects(dig(log, "results", "scores"))
     headline = mapping(dig(log, "results", "headline") or dig(log, "eval", "headline_metric"))
     scorer, part = as_text(headline.get("scorer")), as_text(headline.get("score"))
-    if chosen:  # A scorer's own name may have a dot.
-        scorer, _, part = (
-            (chosen, "", "") if any(chosen == score.get("scorer") for score in scores) else chosen.partition(".")
-        )
+    if chosen:
+        is_whole_name = any(chosen == score.get("scorer") for score in scores)  # A scorer's name may have a dot.
+        scorer, _, part = (chosen, "", "") if is_whole_name else chosen.partition(".")
     wanted = {"scorer": scorer, "name": part or (scorer if chosen else ""), "reducer": headline.get("reducer")}
     found = next((score for score in scores if all(score.get(key) == name for key, name in wanted.items() if name)), {})
     declared = next(iter(objects(dig(log, "eval", "scorers"))), {})
@@ -236,7 +231,6 @@ def _trial(sample: Any, header: dict[str, Any], scoring: _Scoring) -> Trial:
         return _ATTACHMENT.sub(lambda found: as_text(attachments.get(found[1], found[0])), text)
 
     messages = [{**message, "content": resolve(message["content"])} for message in conversation(sample.get("messages"))]
-    request = sample.get("input")
     scores = mapping(sample.get("scores")) or ({"score": sample["score"]} if sample.get("score") else {})
     scorer = scoring.scorer if scoring.scorer and not sample.get("score") else next(iter(scores), "")
     if scoring.is_chosen and scores and scorer not in scores and not scoring.metrics:
@@ -251,7 +245,7 @@ def _trial(sample: Any, header: dict[str, Any], scoring: _Scoring) -> Trial:
         id=f"{scenario}-{digest(run, 10)}",
         scenario=scenario,
         score=score,
-        input=resolve(first_request(conversation(request)) if is_conversation(request) else content_text(request)),
+        input=resolve(request_text(sample.get("input"))),
         feedback=resolve(feedback),
         trace=messages or None,
         output=resolve(as_text(answer)) or None,

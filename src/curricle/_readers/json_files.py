@@ -58,7 +58,7 @@ def json_records(path: Path) -> Iterator[Record | Unreadable]:
 
 
 def count_json_records(path: Path) -> int:
-    """Without building them. Raises ValueError for a broken file."""
+    """The number of records, without holding them in memory. Raises ValueError for a broken file."""
     if suffix_of(path) in LINES:
         with open_text(path) as file:
             return sum(not line.isspace() for line in file)
@@ -98,7 +98,7 @@ def _document_records(path: Path) -> Iterator[Record]:
 
 
 def _storable(value: Any, depth: int = 0) -> Any:
-    """Without what Python's parser lets through and SQLite or strict JSON refuse: half characters, NaN."""
+    """Replaces lone surrogates, NaN and infinity, which Python's parser accepts and the store cannot hold."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, float) and not math.isfinite(value):

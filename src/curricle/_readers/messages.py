@@ -36,6 +36,11 @@ def first_request(messages: list[Message]) -> str:
     return next((message["content"] for message in messages if message["role"] == "user"), "")
 
 
+def request_text(value: Any) -> str:
+    """A task's input, which may be text, content parts or a conversation."""
+    return first_request(conversation(value)) if is_conversation(value) else content_text(value)
+
+
 def _part_text(part: Any) -> str:
     if not isinstance(part, dict):
         return as_text(part)

@@ -14,7 +14,7 @@ from curricle._readers.fields import INPUT, SCORE, TASK, Fields, Record
 from curricle._readers.figures import Total
 from curricle._readers.formats import PLAIN, Format, Result
 from curricle._readers.json_files import parse_cell
-from curricle._readers.messages import content_text, conversation, first_request, is_conversation
+from curricle._readers.messages import conversation, first_request, is_conversation, request_text
 from curricle._readers.reasons import stated_reasons
 from curricle._readers.values import as_text, fold, names_a_summary, parse_id, parse_number, parse_score
 from curricle._records import digest
@@ -97,10 +97,10 @@ def plain_trials(row: Record, columns: Columns) -> list[Result]:
     else:
         score = fields.require(names["score"], "Name its column with --column score=NAME")
     trace = _trace(value("trace"))
-    request = _request(value("input")) or (first_request(trace) if is_conversation(trace) else "")
+    request = request_text(value("input")) or (first_request(trace) if is_conversation(trace) else "")
     name, scenario, feedback = parse_id(value("id")), parse_id(value("scenario")), value("feedback")
     output, expected = value("output"), value("expected")
-    if (output is None) != (expected is None):  # People call either of them the answer.
+    if (output is None) != (expected is None):  # A column called `answer` stands for whichever is missing.
         answer = fields.first(["answer"])
         blank_output = fields.present(names["output"])
         output, expected = (output, answer) if expected is None else (None if blank_output else answer, expected)
@@ -111,7 +111,7 @@ def plain_trials(row: Record, columns: Columns) -> list[Result]:
         if names_a_summary(scenario or name) and not isinstance(score, list):
             label, figure = scenario or name, parse_number(score)
             return [Total(name, label, figure, candidate=candidate, model=model, measure=measure, where=row.where)]
-        # In a file of only scores and feedback, a pass has nothing to say.
+        # A file may hold only scores and feedback. A passing row of it has no name and no text, and is no error.
         if not (name or scenario or filled & {"feedback", "id", "scenario"} == {"feedback"}):
             raise ValueError(NO_TASK)
     scores = [parse_score(each) for each in (score if isinstance(score, list) and score else [score])]
@@ -150,10 +150,6 @@ def _tags(value: Any) -> tuple[str, ...]:
         # A data frame saves a list as Python writes it.
         value = [name for part in re.split("[,;]", value.strip("[]")) if (name := part.strip(" '"))]
     return as_tags(value, "it") if value else ()
-
-
-def _request(value: Any) -> str:
-    return first_request(conversation(value)) if is_conversation(value) else content_text(value)
 
 
 def _trace(value: Any) -> Any:

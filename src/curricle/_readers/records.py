@@ -23,10 +23,8 @@ _WRAPPERS = ("data", "results", "records", "rows", "items", "tasks", "examples",
 def unwrap(path: Path, record: Record) -> Iterator[Record]:
     """The records in `{"results": [...]}` and its like, or else the record itself."""
     if isinstance(record.value, dict) and suffix_of(path) not in LINES:
-        lists = [(key, value) for key, value in record.value.items() if isinstance(value, list)]
-        lists = [
-            (key, value) for key, value in lists if fold(key) in _WRAPPERS and value and isinstance(value[0], dict)
-        ]
+        wrappers = {key: value for key, value in record.value.items() if fold(key) in _WRAPPERS}
+        lists = [(key, value) for key, value in wrappers.items() if isinstance(value, list) and objects(value[:1])]
         if len(lists) == 1:
             key, entries = lists[0]
             return (Record(f"{record.where}, {key}[{index}]", entry) for index, entry in enumerate(entries))

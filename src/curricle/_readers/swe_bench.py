@@ -72,11 +72,9 @@ def _run_report(report: Entry, origin: Origin) -> Iterator[Entry]:
 
 def _error(log: Path | None, flags_outages: bool) -> tuple[bool | None, str]:
     """A patch that does not apply, or that hangs the tests, is listed as an error too."""
-    if log is None:
-        return (
-            (False, "The patch did not apply, or the tests did not end.") if flags_outages else _OUTCOMES["error_ids"]
-        )
-    text = log.read_bytes()
+    if log is None and flags_outages:
+        return False, "The patch did not apply, or the tests did not end."
+    text = log.read_bytes() if log else b""
     return next(((False, fault) for sign, fault in _PATCH_FAULTS.items() if sign in text), _OUTCOMES["error_ids"])
 
 

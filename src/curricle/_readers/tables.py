@@ -56,7 +56,7 @@ def table_records(path: Path, expected: Iterable[str], *, short_rows: bool = Tru
 
 
 def count_rows(path: Path, expected: Iterable[str]) -> int:
-    """Without building them. Raises ValueError or csv.Error for a broken table."""
+    """The number of rows, without holding them in memory. Raises ValueError or csv.Error for a broken table."""
     header, _ = _find_header(path, read_lines(path), {fold(name) for name in expected})
     if header is None:
         return 0

@@ -159,12 +159,9 @@ def _differences(expected: list[Call], made: list[Call]) -> list[str]:
         if not attempts:
             faults.append(f"A required call was never made: {name}.")
             continue
-        wrong, closest = min(((_wrong_keys(wanted, got), got) for got in attempts), key=lambda pair: len(pair[0]))
-        extra.remove((name, closest))
+        mistakes = [[key for key in wanted | got if wanted.get(key) != got.get(key)] for got in attempts]
+        wrong = min(mistakes, key=len)
+        extra.remove((name, attempts[mistakes.index(wrong)]))
         if name != "transfer_to_human_agents":  # Its summary is free text.
             faults.append(f"Wrong arguments in {name}: {', '.join(wrong)}.")
     return faults + [f"A call was made that should not have been: {name}." for name, _ in extra]
-
-
-def _wrong_keys(wanted: dict[str, Any], got: dict[str, Any]) -> list[str]:
-    return [key for key in {**wanted, **got} if wanted.get(key) != got.get(key)]

@@ -106,7 +106,7 @@ class _Reader:
             return
         self._visited.add(folder.resolve())
         if self._allows("harbor") and harbor.is_trial_folder(folder):
-            yield from self._chosen([harbor.read_harbor_trial(folder, self._score_name).trial])
+            yield from self._chosen([harbor.read_harbor_trial(folder, self._score_name)])
             return
         if self._allows("autosaddler") and (main_file := autosaddler_runs.main_file(folder)):
             yield from self._file(main_file)
@@ -126,7 +126,7 @@ class _Reader:
                 elif _holds_data(entry):
                     yield from _one_problem_if_no_trial(self._file(entry))
             except (InputError, OSError) as error:
-                yield _unreadable(entry, error)
+                yield _unreadable(str(entry), error)
 
     def _file(self, path: Path) -> Trials:
         if suffix_of(path) == ".eval":
@@ -226,7 +226,7 @@ class _Reader:
             else:
                 raise ValueError(f"it is not in the format {self._format!r}. Leave the format out to have it detected")
         except ValueError as error:
-            yield Unreadable(record.where, str(error).removeprefix(record.where).lstrip(" :").rstrip("."))
+            yield _unreadable(record.where, error)
 
 
 def _holds_data(path: Path) -> bool:
@@ -247,13 +247,13 @@ def _check_columns(path: Path, first_rows: list[dict[str, Any]], columns: Column
 
 
 def _unescaped(trial: Trial) -> Trial:
-    """`eval` writes a table that is safe to open in a spreadsheet."""
+    """Without the apostrophes that `curricle eval` puts before cells that a spreadsheet would take for formulas."""
     texts = {name: text for name, text in vars(trial).items() if isinstance(text, str) and "'" in text}
     return replace(trial, **{name: unescaped(text) for name, text in texts.items()}) if texts else trial  # type: ignore[arg-type]
 
 
-def _unreadable(path: Path, error: Exception) -> Unreadable:
-    return Unreadable(str(path), str(error).removeprefix(str(path)).lstrip(":, ").rstrip("."))
+def _unreadable(where: str, error: Exception) -> Unreadable:
+    return Unreadable(where, str(error).removeprefix(where).lstrip(":, ").rstrip("."))
 
 
 def _content(trial: Trial) -> str:
@@ -293,7 +293,7 @@ def _until_first_trial(trials: Trials) -> tuple[list[Unreadable], Iterable[Trial
 
 
 def _one_problem_if_no_trial(trials: Trials) -> Trials:
-    """A folder's other data files are each named once, not once a row."""
+    """A data file that holds no runs is reported once, and not once for each row."""
     problems, rest = _until_first_trial(trials)
     yield from problems[:1] if rest is None else chain(problems, rest)
 

@@ -25,6 +25,11 @@ from curricle.terminal_bench._harness import to_harbor
 from curricle.terminal_bench._options import TerminalBenchOptions
 
 _AGENTS_DOING = ("AgentTimeoutError", "OutputLengthExceededError")
+_TOKEN_COUNTS = {
+    "input_tokens": "n_input_tokens",
+    "cached_tokens": "n_cache_tokens",
+    "output_tokens": "n_output_tokens",
+}
 
 
 @dataclass(frozen=True)
@@ -99,20 +104,19 @@ class RunTask:
         }
 
     def _read(self, result: Path) -> Rollout:
-        read = read_harbor_trial(result.parent)
-        raised = read_json(result).get("exception_info") or {}
+        trial, recorded = read_harbor_trial(result.parent), read_json(result)
+        raised, spent = recorded.get("exception_info") or {}, recorded.get("agent_result") or {}
         name = str(raised.get("exception_type") or "")
-        usage = {name: getattr(read, name) or 0 for name in ("input_tokens", "cached_tokens", "output_tokens")}
+        usage = {ours: spent.get(theirs) or 0 for ours, theirs in _TOKEN_COUNTS.items()}
         usd = self.options.model.price(usage["input_tokens"], usage["output_tokens"])
         # Harbor prices a model that it does not know at nothing.
-        usd = (read.usd or None) if usd is None else usd
-        score, feedback = read.trial.score, redact(read.trial.feedback)
-        rest = {"usage": usage}, read.trial.trace, usd
+        usd = (spent.get("cost_usd") or None) if usd is None else usd
+        score, feedback = trial.score, redact(trial.feedback)
+        rest = {"usage": usage}, trial.trace, usd
         if name in self.options.failures:
             return Rollout(score or 0.0, feedback, *rest)
         if not name or name in _AGENTS_DOING or score:
             return Rollout(score, feedback, *rest)
-        # Harbor lets the reward stand after any error that it does not know, a provider's 502 among them.
         fault = classify_named(name, str(raised.get("exception_message") or ""))
         if score is None or fault.has_no_score:
             return Rollout(None, labelled(fault, feedback), *rest)
