@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 class PatternBook:
-    """Opened after any `save`, it goes on exactly as the one that saved would have.
+    """A book that is opened after a `save` behaves exactly as the one that saved it would have.
 
     Offline, a new failure can move earlier ones to a better pattern, or merge two patterns. `take_moved` says
     which moved. Pass a remembered pattern id through `resolve`.
@@ -196,7 +196,7 @@ class PatternBook:
         self._step = max(self._step, step)
 
     def _anchor_edited_patterns(self) -> None:
-        """No failure leaves a pattern that a person touched, and its like join it even if the sample had none."""
+        """Keep the failures of edited patterns in place, and put some in the sample so that similar ones join them."""
         registry, sample = self.registry, self._sample
         edited = [failures for pattern, failures in registry.members().items() if registry.patterns[pattern].edited]
         fixed = {failure for failures in edited for failure in failures}
@@ -230,7 +230,7 @@ class PatternBook:
         return ChatClient(self._model, self._journal)
 
     def _is_read_alone(self, failure: Trial, symptoms: Symptoms) -> bool:
-        """A failure that only its trace can explain has no group worth reviewing."""
+        """Whether the model reads this failure by itself. It must if only the trace can explain the failure."""
         has_a_cause = symptoms.is_explained or failure.expected is not None or says_why(failure.feedback)
         return self._model is not None and (self._per_failure or (failure.trace is not None and not has_a_cause))
 
@@ -257,7 +257,7 @@ class PatternBook:
         return {failure: failed[home] for failure, home in homes.items() if home in failed}
 
     def _row(self, failure: str) -> dict[str, Any]:
-        """What is kept of a failure. One that a person's tag made up has nothing."""
+        """The failure's stored row. Empty if `patterns tag` added it for a scenario with no recorded failure."""
         if failure in self._unsaved_failures:
             return self._unsaved_failures[failure]
         return next(iter(tables.select(self._database, "failures", "id", [failure])), {})

@@ -30,7 +30,7 @@ class Call:
     tool: str
     arguments: tuple[tuple[str, str], ...] = ()
     is_json: bool = field(default=False, compare=False)
-    """How a text wrote it."""
+    """Whether it was written as JSON, rather than as `tool(...)`."""
 
 
 def calls_in_messages(messages: Sequence[dict[str, Any]]) -> list[Call]:
@@ -77,10 +77,8 @@ def _differences(made: Collection[Call], expected: Collection[Call]) -> list[Tra
     for wanted in [call for call in expected if call not in made][:_COMPARED]:
         attempts = [dict(call.arguments) for call in surplus if call.tool == wanted.tool]
         if not attempts:
-            if all(call.tool != wanted.tool for call in made):
-                traits.append(Trait("left out an expected call", "", f"never called {wanted.tool}"))
-            else:
-                traits.append(Trait("left out an expected call"))
+            was_called = any(call.tool == wanted.tool for call in made)
+            traits.append(Trait("left out an expected call", "", "" if was_called else f"never called {wanted.tool}"))
             continue
         wrong = min(([key for key, value in wanted.arguments if got.get(key) != value] for got in attempts), key=len)
         traits += [Trait("passed a wrong argument", f"wrong {key} argument") for key in wrong[:3]]

@@ -20,9 +20,9 @@ _INTERCHANGEABLE = 0.2
 
 
 def part_distinct_messages(similarity: Floats, observed: Sequence[Observed], causes: Sequence[list[str]]) -> None:
-    """A checker neither says one thing twice, nor has two templates for it.
+    """Lower the similarity of rows to zero where their messages must have different causes, however alike they read.
 
-    So two messages are two causes, however alike, if one failure has both, or if each recurs word for word and
+    That is so if one failure has both messages, or if each recurs word for word and
     they fall on different scenarios. `causes` has each row's messages, the main one first.
     """
     rows_of = defaultdict(list)

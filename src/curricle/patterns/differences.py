@@ -30,7 +30,7 @@ class Trait(NamedTuple):
     subtype: str = ""
     """Groups failures in place of `kind`, where it recurs across scenarios."""
     particulars: str = ""
-    """Only ever names a group."""
+    """Detail for a label. It plays no part in grouping."""
 
 
 def parsed(value: Any) -> Any:

@@ -26,7 +26,7 @@ _LEAST_WEIGHT = 0.02
 _AS_OFTEN = 0.7
 _CAUSE_OF_ITS_OWN = 0.2
 _SUBTYPES_RECUR = 0.6
-_CENTRING = 0.8  # All of the mean would tear apart a pile of failures that really have one cause.
+_CENTRING = 0.8  # Subtracting the whole mean would split up failures that all have one cause.
 _CENTRING_DOUBT = 8
 
 
@@ -114,7 +114,7 @@ class Features:
         return [self.name(trait) for trait in symptoms.traits]
 
     def _ranked(self, statements: Sequence[str]) -> dict[str, float]:
-        """Each statement takes weight from those after it, in so far as it says something itself."""
+        """Each statement's weight. It is lowered by those before it, and more so by the informative ones."""
         ranked, left = {}, 1.0
         for text in dict.fromkeys(statements):
             if weight := self.weights.get(text, _SEEN_ONCE):
@@ -123,7 +123,7 @@ class Features:
         return ranked
 
     def _said(self, symptoms: Symptoms) -> dict[str, float]:
-        """The agent's talk is about the topic. It does not step in for traits that passing runs have ruled out."""
+        """The weighted messages. Empty if they are only the agent's talk, and passing runs share all its traits."""
         is_ruled_out = symptoms.traits and not symptoms.is_explained and not self._ranked(self._names(symptoms))
         return {} if is_ruled_out else self._ranked(symptoms.messages)
 

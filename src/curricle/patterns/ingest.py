@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -73,7 +73,8 @@ class Ingest:
     ) -> Tally:
         """`files` is a digest of where the records are and when they were written, if that is known."""
         tally, known = self._tally, len(self._registry.live())
-        for batch in _batches(records, _READ_AT_ONCE):
+        stream = iter(records)
+        while batch := list(islice(stream, _READ_AT_ONCE)):
             self._take(batch)
             traces = sum(trial.trace is not None for trial in self._waiting.values())
             if len(self._waiting) >= _GROUPED_AT_ONCE or traces >= _TRACES_HELD or len(self._rows) >= _ROWS_HELD:
@@ -112,7 +113,7 @@ class Ingest:
                 continue
             trial = _with_storable_names(trial)
             if outcome == "failures":
-                if trial.id in self._registry.evidence or trial.id in self._waiting:  # Another night, the same ids.
+                if trial.id in self._registry.evidence or trial.id in self._waiting:  # A later run may reuse an id.
                     trial = replace(trial, id=f"{trial.id}~{content[:8]}")
                 tally.new_failures += 1
                 if trial.tags:
@@ -142,10 +143,10 @@ class Ingest:
         self._rows, self._waiting = {}, {}
 
     def _add_recurrences(self) -> None:
-        """A record that equals an older one has happened again, unless this ingest only repeats the history.
+        """Count a record that equals an older one as a new occurrence, unless the old files were only read again.
 
-        It repeats a scenario's history if it has all of that scenario's latest records. Then only a further copy of
-        a record is news, as when a folder gains a night that equals an earlier one.
+        They were read again if this ingest has all of a scenario's latest records. Then a record is new only if it
+        has more copies than before, as when a folder gains a run with the same results as an earlier one.
         """
         database, step, met = self._database, self._step, self._met
         known = [row for row in tables.select(database, "ingested", "hash", met) if row["outcome"] != "outages"]
@@ -201,17 +202,11 @@ class Ingest:
             self._book.set_status(pattern, step, found)
 
 
-def _batches(records: Iterable[Trial | Unreadable], size: int) -> Iterator[list[Trial | Unreadable]]:
-    stream = iter(records)
-    while batch := list(islice(stream, size)):
-        yield batch
-
-
 def _content_hash(trial: Trial, outcome: str) -> str:
     # A reader suffixes an id that its input repeats, which depends on the other files that came with it.
     name = _REPEAT_SUFFIX.sub("", trial.id)
     content = [trial.scenario, trial.candidate, trial.score, trial.input, trial.feedback, trial.trace]
-    # Format 1 did not hash the output, so it counts only where nothing else tells two nights' records apart.
+    # Format 1 did not hash the output, so it counts only where nothing else tells two runs' records apart.
     if not trial.feedback and trial.trace is None and trial.output is not None:
         content.append(repr(trial.output))
     return digest([name, outcome, *content, *trial.tags], 24)
@@ -220,5 +215,4 @@ def _content_hash(trial: Trial, outcome: str) -> str:
 def _with_storable_names(trial: Trial) -> Trial:
     if storable(names := f"{trial.id} {trial.scenario} {trial.candidate}") == names:
         return trial
-    safe_id = storable(trial.id)
-    return replace(trial, id=safe_id, scenario=storable(trial.scenario), candidate=storable(trial.candidate))
+    return replace(trial, id=storable(trial.id), scenario=storable(trial.scenario), candidate=storable(trial.candidate))

@@ -120,13 +120,8 @@ class ModelExtractor:
         except ModelFailure as error:
             self.failures[failure.id] = str(error)
             return None
-        return told.model_copy(
-            update={
-                "symptom": one_line(told.symptom, _SENTENCE_TOKENS),
-                "cause": one_line(told.cause, _SENTENCE_TOKENS),
-                "label": one_line(told.label, _LABEL_TOKENS),
-            }
-        )
+        lines = {name: one_line(text, _LABEL_TOKENS if name == "label" else _SENTENCE_TOKENS) for name, text in told}
+        return told.model_copy(update=lines)
 
     def _shortlists(self, described: Sequence[_Description], known: Sequence[KnownPattern]) -> list[list[KnownPattern]]:
         """In the registry's order, so that the model is not swayed by small gaps in similarity."""

@@ -28,7 +28,7 @@ MAX_EXEMPLARS = 1000
 RARE = pattern_id("rare")
 _GROWTH = 1.25
 _ALWAYS_CLUSTERED = 40
-_ARRIVALS_PER_FOUNDER = 400  # Among 2,000 arrivals it takes six to found a pattern, which keeps the list short.
+_ARRIVALS_PER_FOUNDER = 400  # Among 2,000 new failures a pattern needs six, which keeps the list short.
 _RELATED = 0.3
 _TIGHT = 0.45
 _MOST_PATTERNS = 3
@@ -45,9 +45,8 @@ class OfflineExtractor:
     def add(self, failures: Mapping[str, Symptoms], step: int) -> None:
         """Tag these failures, which are in the registry already. Loose ones from before may move."""
         sample, fit = self._sample, self._sample.fit
-        size = len(sample.exemplars) + len(
-            novel := {each for each in failures.values() if each not in sample.exemplars}
-        )
+        novel = {each for each in failures.values() if each not in sample.exemplars}
+        size = len(sample.exemplars) + len(novel)
         has_grown = fit is None or size > _GROWTH * fit.exemplars or sample.failures > _GROWTH * fit.failures
         if fit and not has_grown and not (novel and size <= _ALWAYS_CLUSTERED):
             sample.embed(failures.values(), self._embedder)
@@ -74,7 +73,8 @@ class OfflineExtractor:
             if nearest := neighbours.nearest_to_last(_TIGHT):
                 home = self._tags(nearest)[0]
             else:
-                home = self._named(None, [Observed(symptoms, 1, ())], neighbours.features, step).id
+                home = (pattern := self._found(symptoms, step)).id
+                self._name(pattern, [Observed(symptoms, 1, ())], neighbours.features)
             others = map(neighbours.by_main_cause.get, neighbours.features.causes(symptoms)[1:])
             tags = [home, *(self._tags(other)[0] for other in others if other)]
         self._registry.tag(failure, list(dict.fromkeys(tags))[:_MOST_PATTERNS])
@@ -105,10 +105,7 @@ class OfflineExtractor:
             else:
                 free.append(group)
         for group, heir in zip(free, _heirs(free, before, counts, {*homes.values(), RARE}), strict=True):
-            heir = (
-                heir or registry.register(pattern_id("found", keys[group[0]], len(registry.patterns)), "", "", step).id
-            )
-            homes.update(dict.fromkeys(group, heir))
+            homes.update(dict.fromkeys(group, heir or self._found(keys[group[0]], step).id))
         placed = sorted(homes)
         for row in small:
             if placed and similarity[row, nearest := placed[similarity[row, placed].argmax()]] >= _RELATED:
@@ -159,19 +156,15 @@ class OfflineExtractor:
                 counts = np.array([each.count for each in members])
                 typicality = (similarity[np.ix_(rows, rows)] @ counts / counts.sum()).round(4)
                 members = [members[place] for place in np.argsort(-typicality, kind="stable")]
-                self._named(pattern, members, features, pattern.created, is_tight=typicality.max() >= _TIGHT)
+                self._name(pattern, members, features, is_tight=typicality.max() >= _TIGHT)
 
-    def _named(
-        self, pattern: Pattern | None, members: list[Observed], features: Features, step: int, is_tight: bool = False
-    ) -> Pattern:
-        registry = self._registry
-        pattern = pattern or registry.register(
-            pattern_id("found", members[0].symptoms, len(registry.patterns)), "", "", step
-        )
-        taken = {other.label for other in registry.live() if other is not pattern}
+    def _found(self, first: Symptoms, step: int) -> Pattern:
+        return self._registry.register(pattern_id("found", first, len(self._registry.patterns)), "", "", step)
+
+    def _name(self, pattern: Pattern, members: list[Observed], features: Features, is_tight: bool = False) -> None:
+        taken = {other.label for other in self._registry.live() if other is not pattern}
         name = name_group(members, features, self._sample.passes, taken, is_tight=is_tight)
         pattern.label, pattern.description, pattern.claim = name
-        return pattern
 
     def _tags(self, symptoms: Symptoms) -> list[str]:
         return _usual_tags(self._registry, self._sample.exemplars[symptoms].latest)

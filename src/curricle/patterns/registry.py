@@ -112,12 +112,9 @@ class Registry:
     def aliases(self) -> dict[str, list[str]]:
         """Each live pattern's id, then the ids that were merged into it, oldest first."""
         aliases = {pattern.id: [pattern.id] for pattern in self.live()}
-        if merges := [(pattern.id, pattern.merged_into) for pattern in self.patterns.values() if pattern.merged_into]:
-            import networkx as nx
-
-            graph, age = nx.DiGraph(merges), {pattern: place for place, pattern in enumerate(self.patterns)}
-            for pattern in aliases.keys() & graph:
-                aliases[pattern] += sorted(nx.ancestors(graph, pattern), key=age.__getitem__)
+        for pattern in self.patterns.values():
+            if pattern.merged_into:
+                aliases[self.resolve(pattern.id).id].append(pattern.id)
         return aliases
 
     def together(self) -> dict[tuple[str, str], int]:

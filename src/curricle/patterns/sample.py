@@ -91,7 +91,7 @@ class Sample:
         self._new_exemplars, self._new_loose, self._new_vectors, self._new_passes = {}, [], [], set()
 
     def add(self, failure: str, symptoms: Symptoms, *, loose: bool) -> None:
-        """A failure is never looser than the earlier ones with its symptoms."""
+        """The failure is settled, even with `loose`, if earlier ones with the same symptoms are."""
         exemplar = self.exemplars.setdefault(symptoms, Exemplar())
         if loose and (exemplar.loose or not exemplar.count):
             exemplar.loose.append(failure)
@@ -123,7 +123,7 @@ class Sample:
         self._is_rewritten = True
 
     def use(self, embedder: Embedder) -> None:
-        """Another embedder's vectors cannot be compared with ours, and it must not regroup the past."""
+        """After a change of embedder, drop the old vectors and settle every failure, so that no group changes."""
         if embedder.name != self.embedder:
             self.settle(self.exemplars.values())
             self.vectors, self.fit, self.embedder, self._is_rewritten = {}, None, embedder.name, True

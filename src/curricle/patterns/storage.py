@@ -56,7 +56,7 @@ def load_members(database: Database, registry: Registry) -> dict[str, tuple[list
 
 
 def load_symptoms(database: Database, failures: Iterable[str]) -> dict[str, Symptoms]:
-    """A failure that a person's tag made up has none."""
+    """By failure, leaving out those that `patterns tag` added without a record."""
     read = cache(Symptoms.from_json)
     return {
         row["id"]: read(row["signs"]) for row in tables.select(database, "failures", "id", failures, ["id", "signs"])

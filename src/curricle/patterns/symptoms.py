@@ -43,7 +43,7 @@ class Symptoms(NamedTuple):
     is_explained: bool = False
     """The messages say what went wrong. Otherwise they are a bare verdict or the agent's own talk."""
     quoted: str = ""
-    """The first message with its quoted values and the task's words, which may name a group but never makes one."""
+    """The first message with its quoted values and the task's words, for labels. Grouping does not go by it."""
 
     def statements(self) -> list[str]:
         """Everything that a label could say of this run."""
