@@ -27,9 +27,9 @@ AWKWARD = st.lists(st.text(max_size=8) | st.sampled_from(["</think>", "<think>",
 
 
 @settings(deadline=None)
-@given(AWKWARD.map(lambda parts: f"a{''.join(parts)}z"), st.sampled_from(WRAPPINGS), st.sampled_from(["}", ",\n}"]))
-def test_an_answer_is_found_whatever_surrounds_it(text, wrapping, end):
-    assert parse(wrapping % (json.dumps({"text": text})[:-1] + end), Note).text == text
+@given(AWKWARD.map(lambda parts: f"a{''.join(parts)}z"), st.sampled_from(WRAPPINGS))
+def test_an_answer_is_found_whatever_surrounds_it(text, wrapping):
+    assert parse(wrapping % json.dumps({"text": text}), Note).text == text
 
 
 @settings(deadline=None)

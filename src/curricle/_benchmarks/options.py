@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from curricle._errors import InputError
-from curricle._models.endpoint import check_model
+from curricle._models.connection import check_model
 from curricle._readers.config_tables import Table
 from curricle._records import Model
 from curricle._secrets import declare_secret

@@ -64,8 +64,8 @@ def ingest(
     lm-evaluation-harness, OpenAI evals, LangSmith, DSPy, Inspect, SWE-bench, tau-bench, tau2-bench, ARE/GAIA2, Harbor
     and AutoSaddler.
     """
+    from curricle._models.connection import check_model
     from curricle._models.embedders import load_embedder
-    from curricle._models.endpoint import check_model
     from curricle.patterns.ingest import Ingest
     from curricle.patterns.views import PatternViews
     from curricle.store.database import Database

@@ -159,14 +159,8 @@ class ChatClient:
             except ValueError as error:
                 problem = clip(_sendable(str(error)), _PROBLEM_TOKENS)
             echo = clip(_sendable(without_reasoning(reply.text)), _ECHO_TOKENS).strip() or "(nothing)"
-            messages = [
-                *opening,
-                {"role": "assistant", "content": echo},
-                {
-                    "role": "user",
-                    "content": f"That reply cannot be used: {problem}. Give the whole reply again, mended.",
-                },
-            ]
+            request = f"That reply cannot be used: {problem}. Give the whole reply again, mended."
+            messages = [*opening, {"role": "assistant", "content": echo}, {"role": "user", "content": request}]
         failure = CutOff if reply.ending == "length" else ModelFailure
         raise failure(f"its reply could not be used after {_REPAIRS} repairs ({problem})")
 
@@ -179,7 +173,7 @@ class ChatClient:
             bound = self._endpoint.at_most_usd(messages, schema)
             return Reply(**self._journal.once("model call", key, call, at_most_usd=bound))
 
-        # With the limits in the key, a reply that they spoilt is not replayed once they have been changed.
+        # The limits are in the key, so that a reply that was cut off is asked for again once they are raised.
         model = self.model
         key = digest([model.name, model.max_output_tokens, model.reasoning_effort, messages, occasion], 32)
         with self._mutex:

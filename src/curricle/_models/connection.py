@@ -100,7 +100,7 @@ class Connection:
             return ModelUnavailable(f"the endpoint answered {status} ({said})")
         if model.reasoning_effort and re.search("reasoning.?effort", str(error), re.IGNORECASE):
             return InputError(f"{model.name!r} does not take this reasoning_effort ({said}). Change it or remove it.")
-        return Rejected(status, said)
+        return Rejected(f"the endpoint rejected the request with {status} ({said})")
 
 
 def error_inside(body: Any) -> ErrorReply | None:

@@ -7,21 +7,11 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from curricle._models.connection import (
-    Connection,
-    ErrorReply,
-    address_of,
-    charge,
-    check_model,
-    error_inside,
-    reported_tokens,
-)
+from curricle._models.connection import Connection, ErrorReply, address_of, charge, error_inside, reported_tokens
 from curricle._models.errors import ModelUnavailable, Rejected
 from curricle._models.replies import finish, without_reasoning
 from curricle._models.tokens import count_tokens, least_tokens
 from curricle._records import Journal, Model
-
-__all__ = ["Endpoint", "Messages", "Reply", "check_model"]
 
 Messages = list[dict[str, str]]
 Ending = Literal["whole", "refusal", "length", "reasoning", "context"]

@@ -18,9 +18,6 @@ class PromptTooLong(ModelFailure):
 class Rejected(ModelFailure):
     """The server will not take the request as it is."""
 
-    def __init__(self, status: int, said: str) -> None:
-        super().__init__(f"the endpoint rejected the request with {status} ({said})")
-
 
 class ModelUnavailable(ModelFailure, Outage):
     """The endpoint is down, throttled or silent."""

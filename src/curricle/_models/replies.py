@@ -14,7 +14,6 @@ _REASONING = re.compile(r"\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DO
 # Some chat templates open the reasoning themselves, so that the reply only closes it.
 _UNOPENED_REASONING = re.compile(r"(?:(?!<think>).)*?^</think>", re.DOTALL | re.MULTILINE)
 _OBJECT_START = re.compile(r'\{\s*"')
-_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*[}\]])', re.DOTALL)
 _MOST_OBJECTS = 500  # Bounds the time spent on a reply that loops.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -93,10 +92,6 @@ def _objects(text: str) -> Iterator[Any]:
             return
         text, position = text[found.start() :], 1
         with suppress(ValueError, RecursionError):
-            try:
-                value, position = _DECODER.raw_decode(text)
-            except ValueError:
-                text = _STRING_OR_TRAILING_COMMA.sub(r"\1", text)
-                value, position = _DECODER.raw_decode(text)
+            value, position = _DECODER.raw_decode(text)
             yield from (inner for inner in value.values() if isinstance(inner, dict))  # Models add wrappers.
             yield value

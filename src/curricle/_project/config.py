@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from curricle._errors import InputError
-from curricle._models.endpoint import check_model
+from curricle._models.connection import check_model
 from curricle._readers.config import read_toml
 from curricle._readers.config_tables import Table, known_keys
 from curricle._records import Model
@@ -224,7 +224,7 @@ def check_models(config: Config | None, settings: Settings) -> None:
 
 
 def declare_keys(config: Config | None, settings: Settings) -> None:
-    """Rollouts are recorded before a model is first called, or without its being called at all."""
+    """Make the models' keys known as secrets now, since rollouts are recorded before any model is called."""
     for model in _models(config, settings):
         declare_secret(model.api_key_env)
 
