@@ -11,16 +11,21 @@ from curricle._benchmarks.options import Selection
 from curricle._errors import InputError
 from curricle._readers.json_files import read_json
 from curricle._records import Split
+from curricle.store.splits import SPLITS
 
-SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Splits = dict[Split, list[str]]
+
+
+def selections_in(options: object) -> dict[Split, Selection]:
+    """The `train`, `validation` and `test` keys of a benchmark's table."""
+    return {split: getattr(options, split) or [] for split in SPLITS}
 
 
 def read_splits(selections: Mapping[Split, Selection], known: Collection[str], base: Path) -> Splits:
     """The tools skip a name that they do not know, so every name is looked up here."""
     splits: Splits = {}
     for split, selection in selections.items():
-        wanted = named(selection, base)
+        wanted = _named(selection, base)
         matches = {name: [name] if name in known else _matching(name, known) for name in wanted}
         if missing := [name for name, found in matches.items() if not found]:
             close = get_close_matches(missing[0], known, n=1, cutoff=0.85)
@@ -33,14 +38,14 @@ def read_splits(selections: Mapping[Split, Selection], known: Collection[str], b
     return splits
 
 
-def named(selection: Selection, base: Path) -> list[str]:
+def _named(selection: Selection, base: Path) -> list[str]:
     """Names and patterns, with each manifest replaced by its contents."""
     return list(dict.fromkeys(name for entry in selection for name in _names(entry, base)))
 
 
 def count_splits(selections: Mapping[Split, Selection], known: Callable[[], Collection[str]], base: Path) -> list[int]:
     """The data is looked at only if a pattern has to be matched against it."""
-    splits = {split: named(selection, base) for split, selection in selections.items()}
+    splits = {split: _named(selection, base) for split, selection in selections.items()}
     if any(mark in name for names in splits.values() for name in names for mark in "*?["):
         splits = read_splits(selections, known(), base)
     return [len(names) for names in splits.values()]

@@ -145,7 +145,7 @@ def _ledger(database: Database, setup: Setup, settings: Settings) -> Ledger:
 
 
 def _keep_what_stands(database: Database, setup: Setup, settings: Settings, request: Request) -> tuple[int, float]:
-    """Old scores stay only if they are wanted, and are this evaluator's. Returns the totals to count new ones from."""
+    """Drop the stored scores, unless they are wanted and the rollout is unchanged. Returns the totals so far."""
     is_wanted = has_scores(database) and not request.fresh and (request.reuse or not database.meta("finished"))
     before = evaluations.totals(database)
     if is_wanted and (edited := recheck.edited_parts(database, setup)):

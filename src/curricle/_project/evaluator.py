@@ -54,7 +54,7 @@ def evaluator_parts(table: RolloutTable, folder: Path, skipped: Collection[Path]
                         words |= _words(file.read(_READ_BYTES).decode(errors="ignore"))
                 parts[os.path.relpath(path, folder)] = part
     for name, value in os.environ.items():
-        # A new key mends an outage, and changes no score.
+        # Keys are left out, since changing one does not change any score.
         if (_CHOOSES_A_MODEL.search(name) or (name.isupper() and name in words)) and not keys_in(value):
             parts[f"${name}"] = digest(value)
     return parts

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +15,7 @@ from typing import TypeVar
 from curricle._errors import InputError
 from curricle._project.config import Config, PatchTable, RolloutTable
 from curricle._project.evaluator import evaluator_parts
-from curricle._project.proposers import CommandPatch, FunctionPatch, Propose, Reflection, Watched, editable
+from curricle._project.proposers import CommandPatch, FunctionPatch, Reflection, Watched, editable
 from curricle._project.splits import read_splits
 from curricle._records import Harness, Journal, Setup, texts
 from curricle._runners.calls import Command, Function
@@ -24,6 +25,7 @@ from curricle._runners.loading import describe, load_callable
 from curricle._runners.pool import PoolRunner, RunOne
 from curricle._runners.process import interrupt_all
 from curricle._runners.rollouts import Blame, UserRollout
+from curricle.curriculum.patches import Propose
 from curricle.curriculum.records import Brief, Patch
 
 DEFAULT_CONCURRENCY = 4
@@ -66,14 +68,14 @@ def open_project(
             if not editable(files := sorted(texts(setup.seed)), config.patch.files):
                 raise InputError(f"patch.files matches none of the harness's files: {', '.join(files[:10])}.")
             propose = Watched(_proposer(config.patch, folder, stack), config.patch.files)
-        setup = replace(_with_patch_check(setup), runner=_runner(setup, rollout, folder, stack))
+        runner, check = _runner(setup, rollout, folder, stack), partial(_check_patch, setup.check)
         known_apart = [folder / name for name in (config.harness, config.output, *config.task_files) if name]
         evaluator = evaluator_parts(rollout, folder, [*known_apart, *run_dirs])
-        setup = replace(setup, evaluator=evaluator, test_repeats=config.test.repeats)
+        setup = replace(setup, runner=runner, check=check, evaluator=evaluator, test_repeats=config.test.repeats)
         try:
             yield Project(setup, propose)
         except BaseException:
-            interrupt_all()  # First, or an executor would wait for them.
+            interrupt_all()  # Before the executor is closed, which would wait for the running rollouts.
             raise
 
 
@@ -120,11 +122,8 @@ def _no_patch(brief: Brief, journal: Journal) -> Patch:
     return Patch(None)
 
 
-def _with_patch_check(setup: Setup) -> Setup:
-    def check(harness: Harness) -> str | None:
-        return unwritable(harness) or (setup.check(texts(harness)) if setup.check else None)
-
-    return replace(setup, check=check)
+def _check_patch(own_check: Callable[[Harness], str | None] | None, harness: Harness) -> str | None:
+    return unwritable(harness) or (own_check(texts(harness)) if own_check else None)
 
 
 def _runner(setup: Setup, table: RolloutTable, folder: Path, stack: ExitStack) -> PoolRunner:

@@ -25,8 +25,7 @@ from curricle._runners.calls import Command, Function, Reply
 from curricle._runners.folders import list_files, read_harness, scratch_copy, unwritable
 from curricle._secrets import redact
 from curricle._writer_view import for_prompt, masked, unmasked, without_keys
-from curricle.curriculum.patches import PatchFailed, priced
-from curricle.curriculum.patches import Propose as Propose
+from curricle.curriculum.patches import PatchFailed, Propose, priced
 from curricle.curriculum.records import Brief, Example, Patch
 
 _FAILURES_BEFORE_STOPPING = 3
@@ -95,7 +94,7 @@ class Reflection:
                 self._clients[journal] = ChatClient(self._model, journal)
         if not (names := editable(texts(brief.parent), self._files)):
             raise PatchFailed("patch.files matches none of the parent's files.")
-        # Steps that ask for no patch would put a rotation by step out of time with the files.
+        # At random, since taking the files in turn by step could always skip one: not every step asks for a patch.
         name = random.Random(f"{brief.step} {brief.index}").choice(names)
         text = brief.parent[name]
         notes = f"\n\nThe text to rewrite is the file {name}, one of several." * (len(texts(brief.parent)) > 1)
@@ -215,7 +214,7 @@ def _reflective_records(brief: Brief, tokens: int) -> list[dict[str, str]]:
         record |= {"Trace": one.rollout.trace, "Score": one.rollout.score, "Feedback": one.rollout.feedback}
         record |= {"Its own pattern": one.label if len(set(brief.labels)) > 1 or one.label not in brief.pattern else ""}
         records.append(for_prompt({key: as_text(value) for key, value in record.items() if value not in (None, "")}))
-    # It has a share of its own, or a wide brief would leave no room for what was tried before.
+    # The context gets a third of the tokens, so that many examples cannot crowd out what was tried before.
     context = clip(for_prompt(brief.context), max(tokens // 3, _LEAST_TOKENS_A_FIELD))
     tokens -= count_tokens(context)
     # If even the shortest useful fields would not fit, records are set aside: the extra ones, then the best scores.

@@ -192,7 +192,7 @@ class _Canary:
             crashes += [rollout for rollout in scored if isinstance(rollout, Crashed)]
             self._works |= any(not isinstance(rollout, Crashed) for rollout in scored)
             yield finished
-            # Crashes tend to finish first, so those in flight get their chance.
+            # Crashes tend to finish first, so wait for as many more as can be in flight.
             if self._crashes + len(crashes) >= _CRASHES_BEFORE_STOPPING + self.slots and not self._works:
                 break
         self._crashes += len(crashes)

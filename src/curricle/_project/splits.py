@@ -39,7 +39,7 @@ Splits = dict[Split, list[Item]]
 
 
 def read_splits(table: TasksTable, folder: Path, run_dirs: Iterable[Path] = ()) -> Splits:
-    """The first run of `run_dirs` that has begun says where rows have been, and so which are no longer held out."""
+    """Rows keep the splits recorded by the first run of `run_dirs` that has begun, so none leaks into a later one."""
 
     def read(name: str) -> list[Item]:
         columns = {key: getattr(table, key) for key in ("id_column", "input_column", "category_column")}
@@ -81,7 +81,7 @@ def _by_column(items: list[Item], column: str, file: str) -> Splits:
 
 
 def _by_shares(items: list[Item], table: TasksTable, recorded: Splits) -> Splits:
-    """Rows with one input stay together: where the run has had them, or else where the first one's draw falls."""
+    """Rows with the same input share a split: the one that the run recorded, or else the one drawn for the first."""
     text_of, groups = _identifying_text(items), defaultdict(list)
     for item in sorted(items, key=lambda item: (not _has_id(item), len(item.id), item.id)):
         groups[text_of(item) or item.id].append(item)

@@ -21,7 +21,7 @@ MAX_OUTPUT = 8 * 2**20
 _HAS_GROUPS = os.name == "posix"
 _GRACE_SECONDS = 2.0  # Between asking a process to stop and killing it.
 
-# Nothing of ours runs after `kill -9`, but the end of this process's input tells it to clean up for us.
+# A helper process that ends our children when its input closes, which happens even after `kill -9`.
 _REAPER = """
 import os, signal, sys, time
 def send(group, sign):
@@ -128,7 +128,7 @@ class Child:
         self.stop()
 
     def _signal(self, sign: int) -> None:
-        if self not in _children:  # Its number may be someone else's by now.
+        if self not in _children:  # It has ended, and its process id may have been reused.
             return
         with suppress(ProcessLookupError, PermissionError):
             if _HAS_GROUPS:

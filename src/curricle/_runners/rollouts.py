@@ -45,7 +45,7 @@ class UserRollout:
 
     def __call__(self, harness: Harness, item: Item) -> Rollout:
         reply = self._ask(harness, item)
-        if reply.problem == "killed":  # Once may be the machine's doing; twice is the candidate's.
+        if reply.problem == "killed":  # One kill may come from the machine. A second is a failure.
             reply = self._ask(harness, item)
         if reply.problem is None:
             return _as_rollout(reply.value, item)

@@ -36,7 +36,7 @@ def serve(reference: str, *parameters: str) -> None:
         reply(json.dumps({"problem": "crash", "detail": str(error)}))
         return
     reply("{}")
-    loop = asyncio.Runner()  # One for every call, since async clients are tied to their first.
+    loop = asyncio.Runner()  # All calls share a loop, since async clients are tied to the first that they use.
     while requests.peek(1):
         arguments = pickle.load(requests)
         try:

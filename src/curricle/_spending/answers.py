@@ -15,7 +15,7 @@ from curricle._spending.terms import Terms
 
 @dataclass(frozen=True)
 class Unfinished(Rollout):
-    """A failure in which the rollout itself gave no score. It is believed only while other rollouts still work."""
+    """A crash or a timeout. It counts as a failure only while other rollouts still work."""
 
     error: Exception | None = None
     """Raised in our own process. It is raised again if it turns out not to be the candidate's doing."""

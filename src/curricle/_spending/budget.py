@@ -84,7 +84,7 @@ class Price:
 
 
 class Budget:
-    """Decisions use `spent`, the rollouts that the search has come to. New calls must also fit beside all recorded.
+    """`spent` counts the rollouts that the search has used. A new one must also fit beside those not yet used.
 
     Tests count against the dollar ceiling, but not against the budget of rollouts.
     """
@@ -183,7 +183,7 @@ class Budget:
         return math.inf if self._is_testing else min(self.left, (self.limits.rollouts or math.inf) - self._recorded)
 
     def _reserve(self, rollouts: int, ceiling: float) -> float:
-        """Dollars to have in hand before starting these. All of a rare dear price would strand too much."""
+        """Dollars needed to start these. Reserving a rare high price for each would leave too much unspent."""
         price = self.rollout_price
         return min(rollouts * price.at_most, max(2 * rollouts * price.typical, _CUSHION * ceiling))
 

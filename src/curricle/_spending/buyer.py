@@ -127,7 +127,7 @@ class Buyer:
         answers: dict[str, Recorded] = {}
         doubted: dict[int, Rollout] = {}
         outages = 0
-        # The more crashes of a candidate have proved real, the less its next ones are worth a probe.
+        # A candidate that has really crashed often is allowed more crashes in a row before a probe.
         patience = max(_IN_A_ROW, self._tally.crashes[first.candidate].total())
 
         def may_start(started: int) -> bool:
@@ -149,7 +149,7 @@ class Buyer:
         return answers
 
     def _is_doubtful(self, request: Request, rollout: Rollout) -> bool:
-        """Raises the seed's own error, which is taken for a bug unless it is a timeout."""
+        """Whether a probe must tell this from an outage. The seed's own errors, timeouts aside, are raised as bugs."""
         if not isinstance(rollout, Unfinished):
             return _is_refusal(rollout)
         if rollout.certain:
@@ -175,14 +175,14 @@ class Buyer:
         return self._record([(request, _as_outage(self.checked(request, rollout))) for request, rollout in held])
 
     def _last_good(self, occasion: Request) -> Job | None:
-        """A test may repeat a rollout of the search, but never the other way round."""
+        """The rollout to repeat as a probe. The search never repeats a test task, which would leak it."""
         good = self._tally.last_good.get(occasion.split == "test") or self._tally.last_good.get(False)
         if good is None or good.candidate not in self._harnesses or (good.split, good.item) not in self._items:
             return None
         return self.job(Request(good.candidate, good.split, good.item, good.slot, PROBE, good.step))
 
     def _works(self, witness: Job, occasion: Request) -> bool:
-        """A probe. It is charged like the request that raised the doubt."""
+        """Run `witness` as a probe. It is charged to the test if `occasion` is a test, and otherwise to the search."""
         [rollout] = [one for finished in self._stream([witness], lambda _: True) for one in finished.values()]
         if isinstance(rollout, Unfinished) and rollout.error and not rollout.certain:
             raise rollout.error

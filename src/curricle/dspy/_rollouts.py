@@ -43,14 +43,6 @@ class _Crash(TracedCrash):
     cause: Exception | None = None
 
 
-@dataclass(frozen=True)
-class _Copy:
-    """A candidate's program, with the settings that it runs under."""
-
-    program: Any
-    context: dict[str, Any]
-
-
 class ProgramRunner:
     def __init__(
         self, build: Callable[[Harness], Any], metric: Metric, settings: Settings, optimizer: Any, *, strict: bool
@@ -76,7 +68,7 @@ class ProgramRunner:
                 yield self._released(held)
                 held = {}
             elif len(held) >= _CRASHES_THAT_STOP + self.slots and all(isinstance(r, _Crash) for r in held.values()):
-                break  # Crashes tend to finish first, so the rollouts in flight have had their chance.
+                break  # Crashes tend to finish first, so this waits for as many more as can be in flight.
         errors = [rollout.cause for rollout in held.values() if isinstance(rollout, _Crash)]
         self._early_crashes += len(errors)
         if errors and self._early_crashes >= _CRASHES_THAT_STOP:
@@ -110,28 +102,29 @@ class ProgramRunner:
         context = copy_context()
 
         def run_one(_: Harness, item: Item) -> Rollout:
-            rollout = context.copy().run(self._run, copies[repeats[item.id]], item.data, traced)
+            rollout = context.copy().run(self._run, *copies[repeats[item.id]], item.data, traced)
             if rollout.score is not None:
                 self.seen.add(names[item.id])
             return rollout
 
         yield from one_by_one(run_one, self.slots, harness, items)
 
-    def _copy(self, harness: Harness, *, cached: bool) -> _Copy:
+    def _copy(self, harness: Harness, *, cached: bool) -> tuple[Any, dict[str, Any]]:
+        """The candidate's program, and the DSPy settings to run it under."""
         program = self._build(harness)
         if cached:
-            return _Copy(program, {})
+            return program, {}
         for _, part in program.named_parameters():
             if getattr(part, "lm", None) is not None:
                 part.lm = _uncached(part.lm)
-        return _Copy(program, {"lm": _uncached(dspy.settings.lm)})
+        return program, {"lm": _uncached(dspy.settings.lm)}
 
-    def _run(self, copy: _Copy, example: Any, traced: bool) -> Rollout:
+    def _run(self, program: Any, context: dict[str, Any], example: Any, traced: bool) -> Rollout:
         calls, trace, prediction = Calls(), list[Any](), None
         try:
             with calls.watching():
-                with dspy.context(trace=trace, **copy.context):
-                    prediction = _call(copy.program, example.inputs())
+                with dspy.context(trace=trace, **context):
+                    prediction = _call(program, example.inputs())
                 self._raise_swallowed(calls)
                 with dspy.context(trace=[]):
                     scored = self._metric.score(example, prediction, trace)
@@ -144,10 +137,10 @@ class ProgramRunner:
                     return Rollout(None, labelled(fault, _said(cause)), usd=calls.usd)
             if isinstance(error, exceptions.AdapterParseError) and prediction is None:
                 prediction = FailedPrediction(error.lm_response)
-                culprits = [one for one in copy.program.predictors() if one.signature == error.signature]
+                culprits = [one for one in program.predictors() if one.signature == error.signature]
                 trace += [(predictor, dict(example.inputs().items()), prediction) for predictor in culprits[:1]]
-            return self._failed(error, example, prediction, _steps(copy.program, trace), calls, traced)
-        return _recorded(scored, example, prediction, _steps(copy.program, trace) if traced else None, calls.usd)
+            return self._failed(error, example, prediction, _steps(program, trace), calls, traced)
+        return _recorded(scored, example, prediction, _steps(program, trace) if traced else None, calls.usd)
 
     def _raise_swallowed(self, calls: Calls) -> None:
         for error in calls.unrecovered:

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.options import Selection, existing_folder
-from curricle._benchmarks.splits import SPLITS, Splits, count_splits, read_splits, refuse_overlap
+from curricle._benchmarks.options import existing_folder
+from curricle._benchmarks.splits import Splits, count_splits, read_splits, refuse_overlap, selections_in
 from curricle._errors import InputError
-from curricle._records import Item, Setup, Split
+from curricle._records import Item, Setup
 from curricle._runners.pool import PoolRunner
 from curricle.gaia2._are import ARE, ask_are
 from curricle.gaia2._downloads import download_files, download_scenarios
@@ -20,6 +20,7 @@ from curricle.gaia2._options import DATASET, Gaia2Options
 from curricle.gaia2._rollout import RunScenario
 from curricle.gaia2._scenarios import Scenario, find_scenarios, remembered
 from curricle.gaia2._splits import split_by_universe
+from curricle.store.splits import SPLITS
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def split_sizes(options: Mapping[str, Any], base: Path) -> list[int]:
     settings = _read(options)
     if settings.train is None:
         return settings.split_sizes
-    return count_splits(_selections(settings), lambda: find_scenarios(_scenario_folder(settings, base)), base)
+    return count_splits(selections_in(settings), lambda: find_scenarios(_scenario_folder(settings, base)), base)
 
 
 def _read(table: Mapping[str, Any]) -> Gaia2Options:
@@ -78,10 +79,6 @@ def _read(table: Mapping[str, Any]) -> Gaia2Options:
     return options
 
 
-def _selections(options: Gaia2Options) -> dict[Split, Selection]:
-    return {split: getattr(options, split) or [] for split in SPLITS}
-
-
 def _scenario_folder(options: Gaia2Options, base: Path) -> Path:
     if options.scenarios is not None:
         return existing_folder(base, options.scenarios, "rollout.gaia2.scenarios")
@@ -93,7 +90,7 @@ def _scenario_folder(options: Gaia2Options, base: Path) -> Path:
 def _splits(options: Gaia2Options, scenarios: Mapping[str, Scenario], base: Path) -> Splits:
     if options.train is None:
         return split_by_universe(scenarios.values(), options.split_sizes, options.split_seed)
-    splits = read_splits(_selections(options), scenarios, base)
+    splits = read_splits(selections_in(options), scenarios, base)
     refuse_overlap(splits)
     return splits
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from curricle._benchmarks.splits import SPLITS, Splits
+from curricle._benchmarks.splits import Splits
 from curricle._errors import InputError
 from curricle._records import digest
 from curricle.gaia2._scenarios import Scenario
+from curricle.store.splits import SPLITS
 
 _DEALS = 2000
 

@@ -66,10 +66,8 @@ def optimize_anything(
     seed = seed_candidate if text_key is None else {text_key: seed_candidate or ""}
     arguments = _arguments.bind((seed, dataset), _flat(theirs, config))
     if objective or background:
-        if config.reflection.reflection_prompt_template not in (
-            None,
-            theirs.optimize_anything_reflection_prompt_template,
-        ):
+        usual_templates = None, theirs.optimize_anything_reflection_prompt_template
+        if config.reflection.reflection_prompt_template not in usual_templates:
             raise InputError(
                 "objective and background would replace your reflection_prompt_template. Give one or the other."
             )

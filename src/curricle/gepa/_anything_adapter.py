@@ -74,14 +74,14 @@ class _Runner:
         self._one_at_a_time = one_at_a_time
 
     def __call__(self, harness: Harness, items: Sequence[Item], split: Split) -> Iterator[dict[int, Rollout]]:
-        # The side information comes with every call, so validation is traced too.
-        if self._one_at_a_time:
-            yield from one_by_one(self._run_one, self.slots, harness, items)
-        else:
-            yield dict(enumerate(map(_described, self._batches.evaluate(harness, items, traced=True))))
+        def run(batch: Sequence[Item]) -> list[Rollout]:
+            # The side information comes with every call, so validation is traced too.
+            return list(map(_described, self._batches.evaluate(harness, batch, traced=True)))
 
-    def _run_one(self, harness: Harness, item: Item) -> Rollout:
-        return _described(self._batches.evaluate(harness, [item], traced=True)[0])
+        if self._one_at_a_time:
+            yield from one_by_one(lambda _, item: run([item])[0], self.slots, harness, items)
+        else:
+            yield dict(enumerate(run(items)))
 
 
 def _described(rollout: Rollout) -> Rollout:

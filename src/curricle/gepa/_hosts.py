@@ -22,9 +22,8 @@ def swapped_in(**overrides: Any) -> Iterator[None]:
 
     def hosted(*args: Any, **kwargs: Any) -> Any:
         given = by_name(args, kwargs)
-        if (
-            given.get("reflection_minibatch_size") == USUAL_BATCH_SIZE
-        ):  # Tools pass it whether or not the user chose it.
+        # Tools pass this default whether or not the user chose it.
+        if given.get("reflection_minibatch_size") == USUAL_BATCH_SIZE:
             del given["reflection_minibatch_size"]
         return optimize(**given | overrides, _split_overlap=True)
 

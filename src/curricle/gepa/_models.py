@@ -1,4 +1,4 @@
-"""GEPA's language models, with what they lose: why a reply ended, and the good replies of a batch that failed."""
+"""Wraps GEPA's language models to keep what they drop: why a reply ended, and the good replies of a failed batch."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class ReflectionModel:
         self._model = model
         self._call = threading.local()
         if isinstance(model, LM):
-            # Its only sight of why a reply ended. A copy would not move the total_cost that its owner reads.
+            # Only this hook is told why a reply ended. It is set in place, as the caller reads this LM's total_cost.
             model._check_truncation = self._note_ending  # type: ignore[method-assign]
 
     def __call__(self, prompt: Any) -> str:

@@ -51,11 +51,8 @@ class Reflection:
         if isinstance(model, str):
             model = LM(model, **(options or {}))
         self._meter = self._strategy or model
-        if (
-            self._strategy is not None
-            and arguments.get("max_reflection_cost")
-            and not hasattr(self._meter, "total_cost")
-        ):
+        is_unmetered = self._strategy is not None and not hasattr(self._meter, "total_cost")
+        if is_unmetered and arguments.get("max_reflection_cost"):
             raise InputError(
                 "max_reflection_cost needs a reflection_strategy with total_cost. Add it, or drop the limit."
             )

@@ -82,7 +82,7 @@ class SearchState(GEPAState[Any, Any]):
         return fmean(self.prog_candidate_val_subscores[index].values() or [-math.inf])
 
     def _read_scores(self, kept: Sequence[Kept]) -> None:
-        """Callers take the first of the highest scores for the winner's, so a rival's must be comparable, and lower."""
+        """Callers take the top score for the winner's. So a rival's is shown only if lower, and on the same tasks."""
         best, ran = self.best_index, self.prog_candidate_val_subscores
         own = [self.measured(index) for index in range(len(kept))]
         self.scores = [

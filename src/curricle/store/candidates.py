@@ -146,7 +146,7 @@ class CandidateTable:
             yield *found.span(), _Gap(code_point=ord(found[0]))
 
     def _is_stored(self, secret: str) -> bool:
-        """Text that an earlier harness had is not made a key by a variable that was set since."""
+        """Whether an earlier harness held this text. If so it is no key, even if a variable now has it as its value."""
         sql = "SELECT 1 FROM texts WHERE instr(text, CAST(? AS TEXT)) LIMIT 1"
         return bool(self._database.query(sql, [secret.encode("utf-8", "surrogatepass")]))
 

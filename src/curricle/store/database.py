@@ -42,8 +42,7 @@ def storable(text: str) -> str:
     return redact(text).encode("utf-8", "replace").decode()
 
 
-def to_json(value: Any) -> str:
-    return guarded_json(value)
+to_json = guarded_json
 
 
 class Database:
@@ -203,7 +202,7 @@ class Database:
         return version
 
     def _check_integrity(self) -> None:
-        """A resume trusts the record, and would pay again for whatever damage had hidden."""
+        """Refuse a damaged file, since a resume would pay again for any rollouts that it has lost."""
         problem = self.query("PRAGMA integrity_check(1)")[0][0]
         if problem == "ok":
             tables = (name for (name,) in self.query("SELECT name FROM sqlite_master") if name in _JSON)
@@ -285,7 +284,7 @@ def _take_lock(folder: Path) -> FileLock:
             lock.acquire(timeout=0)
         except Timeout:
             gc.collect()  # A writer that was dropped without being closed holds the lock until it is collected.
-            lock.acquire(timeout=1)  # Long enough for a reader's glance at the lock to end.
+            lock.acquire(timeout=1)  # A reader holds the lock for a moment to see whether the run has a writer.
     except Timeout:
         raise StoreError(
             f"Another process, or a Curriculum that was not closed, is writing the run in {folder}. "

@@ -1,4 +1,4 @@
-"""The items that a run has been given, and starting its search again while that loses nothing."""
+"""A run's items, and restarting its search without losing its rollouts."""
 
 from __future__ import annotations
 

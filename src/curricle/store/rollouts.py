@@ -112,7 +112,7 @@ class RolloutTable:
         return map(Scored._make, self._database.query(sql, [PROBE, after, json.dumps(slots)]))
 
     def standing(self, *, tests: bool) -> list[Scored]:
-        """The last answer to each request that figures may rest on, oldest first. An outage has no score."""
+        """The last answer to each request that still counts in reports, oldest first. An outage has no score."""
         sql = (
             f"SELECT {', '.join(Scored._fields)}, max(id) FROM standing_rollouts WHERE (purpose = 'test') = ?"
             " GROUP BY slot ORDER BY max(id)"
@@ -120,7 +120,7 @@ class RolloutTable:
         return [Scored(*row[:-1]) for row in self._database.stream(sql, [tests])]
 
     def supersede(self, slots: Iterable[str] | None = None) -> None:
-        """The answers so far to these requests, or to all."""
+        """Mark the answers so far to these requests, or to all, as no longer counting."""
         sql = "UPDATE rollouts SET superseded = 1 WHERE ? OR slot IN (SELECT value FROM json_each(?))"
         self._database.query(sql, [slots is None, json.dumps(list(slots or ()))])
 

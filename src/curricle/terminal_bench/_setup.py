@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.options import Selection, existing_folder
-from curricle._benchmarks.splits import SPLITS, count_splits, read_splits, refuse_overlap
+from curricle._benchmarks.options import existing_folder
+from curricle._benchmarks.splits import count_splits, read_splits, refuse_overlap, selections_in
 from curricle._errors import InputError
-from curricle._records import Setup, Split
+from curricle._records import Setup
 from curricle._runners.pool import PoolRunner
+from curricle.store.splits import SPLITS
 from curricle.terminal_bench._harbor import download_tasks, stock_template
 from curricle.terminal_bench._harness import check_harness, from_harbor
 from curricle.terminal_bench._options import DATASET, TerminalBenchOptions
@@ -24,7 +25,7 @@ def setup(options: Mapping[str, Any], base: Path) -> Setup:
     seed = from_harbor(stock_template())
     settings.model.check()
     paths = _tasks(settings, base)
-    splits = read_splits(_selections(settings), paths, base)
+    splits = read_splits(selections_in(settings), paths, base)
     if not settings.allow_overlap:
         refuse_overlap(splits)
     train, validation, test = ([read_task(paths[name]) for name in splits[split]] for split in SPLITS)
@@ -36,7 +37,7 @@ def setup(options: Mapping[str, Any], base: Path) -> Setup:
 def split_sizes(options: Mapping[str, Any], base: Path) -> list[int]:
     """For a dry run, which has no Harbor, data or key."""
     settings = _read(options)
-    return count_splits(_selections(settings), lambda: _tasks(settings, base), base)
+    return count_splits(selections_in(settings), lambda: _tasks(settings, base), base)
 
 
 def _read(table: Mapping[str, Any]) -> TerminalBenchOptions:
@@ -46,10 +47,6 @@ def _read(table: Mapping[str, Any]) -> TerminalBenchOptions:
     if options.agent.get("parser_name", "json") != "json":
         raise InputError("The template is written for Terminus 2's JSON parser. Remove agent.parser_name.")
     return options
-
-
-def _selections(options: TerminalBenchOptions) -> dict[Split, Selection]:
-    return {split: getattr(options, split) for split in SPLITS}
 
 
 def _tasks(options: TerminalBenchOptions, base: Path) -> dict[str, Path]:

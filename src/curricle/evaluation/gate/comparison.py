@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -15,8 +16,9 @@ from curricle._errors import InputError, Outage
 from curricle._wording import counted
 from curricle.evaluation.gate import betting, intervals
 from curricle.evaluation.gate.betting import may_show_gain, shows_gain
-from curricle.evaluation.gate.pairs import Pairs, Runs, checked_score, mean, recorded_pairs
+from curricle.evaluation.gate.pairs import Pairs, Runs, checked_score, recorded_pairs
 
+Verdict = Literal["accept", "reject", "undecided"]
 Evaluate = Callable[[Any, list[Any]], Iterable[float | None]]
 
 # A look reads every task so far. Spacing looks 1% apart keeps the work linear in a large pool.
@@ -27,7 +29,7 @@ _LOOK_SPACING = 1.01
 class Comparison:
     """The gate's answer. Differences are new minus old."""
 
-    verdict: Literal["accept", "reject", "undecided"]
+    verdict: Verdict
     difference: float | None
     """Like `old_mean` and `new_mean`, over the tasks that both sides scored. None if there are none."""
     low: float
@@ -128,7 +130,7 @@ def compare(
 def _conclude(pairs: Pairs, rule: Rule, unrun: int = 0) -> Comparison:
     low, high = rule.lower_bound(pairs.worst), rule.upper_bound(pairs.best)
     broken, fixed, unchecked = pairs.changes(rule.pass_mark)
-    verdict: Literal["accept", "reject", "undecided"]
+    verdict: Verdict
     if rule.forbids(len(broken)):
         verdict, reason = "reject", f"{counted(len(broken), 'task')} broke, and the limit is {rule.max_broken}."
     elif high < 0:
@@ -140,13 +142,13 @@ def _conclude(pairs: Pairs, rule: Rule, unrun: int = 0) -> Comparison:
         verdict, reason = "accept", "The new candidate is shown to be better."
     else:
         verdict, reason = "undecided", _why_undecided(pairs, rule, unrun)
-    worst_case, best_case, observed = mean(pairs.worst), mean(pairs.best), pairs.observed
+    worst_case, best_case, observed = fmean(pairs.worst), fmean(pairs.best), pairs.observed
     if rule.lower_is_better:
         low, high, worst_case, best_case = 0 - high, 0 - low, 0 - worst_case, 0 - best_case
         observed = [(1 - before, 1 - after) for before, after in observed]
     old_mean = new_mean = difference = None
     if observed:
-        old_mean, new_mean = (mean(list(side)) for side in zip(*observed, strict=True))
+        old_mean, new_mean = map(fmean, zip(*observed, strict=True))
         difference = new_mean - old_mean
         low, high = min(low, difference), max(high, difference)
     return Comparison(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from curricle._errors import InputError
@@ -68,16 +69,11 @@ class Pairs:
 
 def _observed(old: Runs, new: Runs) -> tuple[float, float] | None:
     before, after = ([score for score in runs if score is not None] for runs in (old, new))
-    return (mean(before), mean(after)) if before and after else None
-
-
-def mean(values: list[float]) -> float:
-    """Summed exactly, so that order cannot change the last digit."""
-    return math.fsum(values) / len(values)
+    return (fmean(before), fmean(after)) if before and after else None
 
 
 def _mean(runs: Runs, missing: float) -> float:
-    return mean([missing if score is None else score for score in runs] or [missing])
+    return fmean([missing if score is None else score for score in runs] or [missing])
 
 
 def checked_score(value: Any, where: str) -> float | None:

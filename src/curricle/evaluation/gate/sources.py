@@ -56,7 +56,7 @@ def read_sides(
 ) -> Sides:
     """A run stands for its winner. Given alone, it gives its seed too.
 
-    `same_measure` is the user's word that the two scores measure one thing, whatever they are called.
+    With `same_measure`, the two scores are compared even if their names differ.
     """
     old_options, new_options = options
     after = _side(new or old, new_options, lower_is_better)
@@ -109,7 +109,7 @@ def _check_measures(old: Side, new: Side, split: Split | None, lower_is_better: 
 
 
 def _settle_totals(*sides: Results) -> None:
-    """A row such as `mean` is a task after all if the other side has it as one, or if neither side's sums tell."""
+    """Count a row such as `mean` as a task if the other side has it as one, or if neither side is sure of it."""
     for name in dict.fromkeys(name for side in sides for name in side.totals):
         rows = [side.totals[name] for side in sides if name in side.totals]
         if any(row.is_certain for row in rows) and not any(name in side.scores for side in sides):

@@ -7,16 +7,15 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from curricle._errors import InputError, Outage, suggest
-from curricle.evaluation.gate.comparison import Comparison, check_options, checked_tasks, compare
+from curricle.evaluation.gate.comparison import Comparison, Verdict, check_options, checked_tasks, compare
 
 WeightsT = TypeVar("WeightsT")
 HarnessT = TypeVar("HarnessT")
-Verdict = Literal["accept", "reject", "undecided"]
 
 logger = logging.getLogger(__name__)
 
@@ -96,13 +95,8 @@ def alternate(
         if not callable(function):
             raise InputError(f"`{name}` must be a function, not a {type(function).__name__}.")
     pool = checked_tasks(tasks)
-    gate = partial(
-        compare,
-        tasks=pool,
-        alpha=alpha,
-        repeats=repeats,
-        round_size=round_size if rule == "gate" else len(pool),
-    )
+    size = round_size if rule == "gate" else len(pool)
+    gate = partial(compare, tasks=pool, alpha=alpha, repeats=repeats, round_size=size)
     result = Alternation(weights, harness, ())
     for number, order in enumerate(np.random.SeedSequence(seed).generate_state(rounds), start=1):
         weights, trajectories = _trained(train(weights, harness))

@@ -29,9 +29,9 @@ llm_utils.jinja_format = _render_once
 
 def load(path: str, judge: Callable[..., Any] | None) -> Any:
     """Plays the scenario's oracle, which calls no model, and readies the judge."""
-    text = Path(path).read_bytes()
+    text = Path(path).read_text(encoding="utf-8-sig")
     scenario, _, _ = JsonScenarioImporter().import_from_json_to_benchmark(
-        text.decode(_encoding(text)), apps_to_skip=APPS_TO_SKIP, load_completed_events=False
+        text, apps_to_skip=APPS_TO_SKIP, load_completed_events=False
     )
     crashes: list[Any] = []
     threading.excepthook = crashes.append  # The oracle is played on a thread whose death ARE overlooks.
@@ -50,7 +50,3 @@ def load(path: str, judge: Callable[..., Any] | None) -> Any:
 def lost_apps(scenario: Any) -> set[str]:
     """ARE carries on without an app that it cannot load."""
     return {app.name for app in scenario.serialized_apps} - {app.name for app in scenario.apps} - set(APPS_TO_SKIP)
-
-
-def _encoding(text: bytes) -> str:
-    return "utf-16" if text[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
