@@ -125,7 +125,7 @@ class Ledger:
             Request(old.candidate, old.split, old.item, probe_slot(digest([old.slot, occasion])), PROBE, self.step)
             for old in rollouts
         ]
-        scores = {}
+        scores: dict[str, float | None] = {}
         for _, group in groupby(sorted(requests, key=astuple), key=lambda request: (request.candidate, request.split)):
             scores |= {new.slot: new.score for new in self._answer([self._buyer.job(request) for request in group])}
         return [scores[request.slot] for request in requests]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from curricle._awaiting import awaited
-from curricle.curriculum.records import Brief
+from curricle.curriculum.records import Brief, Patch
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch
 
@@ -17,6 +17,9 @@ from curricle.gepa._rollouts import evaluation_batch
 class Aim:
     components: list[str]
     untried: Sequence[str] = ()
+
+    def noted_on(self, patch: Patch) -> Patch:
+        return replace(patch, components=tuple(self.components), untried=tuple(self.untried))
 
 
 def least_tried(adapter: Any, brief: Brief, settings: Settings, turn: int) -> Aim:

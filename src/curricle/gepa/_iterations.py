@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from curricle._records import Harness
@@ -80,8 +80,7 @@ class Iterations:
 
         def propose(brief: Brief, _: object) -> Patch:
             aim, records = jobs[brief.index]
-            patch = self.reflection.patch(brief, records, aim.components)
-            return replace(patch, components=tuple(aim.components), untried=tuple(aim.untried))
+            return aim.noted_on(self.reflection.patch(brief, records, aim.components))
 
         verdicts, proposals = [], []
         if briefs and (patches := ask_for_patches(search, briefs, propose)):
