@@ -43,7 +43,9 @@ class Cluster:
 
     def on_iteration_end(self, event):
         state = event["state"]
-        self.note(state.program_candidates[int(np.argmax(state.program_full_scores_val_set))])
+        # curricle's best so far may not have been run on the validation tasks yet.
+        best = getattr(state, "best_index", int(np.argmax(state.program_full_scores_val_set)))
+        self.note(state.program_candidates[best])
 
     def note(self, candidate):
         self.gains.append((self.now, self.gain_of(candidate)))

@@ -18,6 +18,7 @@ _CHECK_SHARE, _CHECK_SIZES = 0.02, (5, 20)  # The earlier passes that a patch is
 _SURVEY_SHARE, _SURVEY_FAILURES = 0.22, 26  # A longer survey only finds failures that go stale before their turn.
 _RUN_OFF_SHARE = 0.12  # Kept back while it is in doubt whether the seed has been beaten.
 _SURE = 2.5  # Standard deviations.
+_WIDE_DRAW = 3  # Rounds.
 _OPEN_ENDED_PASSES = 6  # With no budget, plan as if this many passes over the items were always left.
 
 
@@ -80,7 +81,7 @@ def expected_patches(setup: Setup, settings: Settings, max_rollouts: int | None,
 
 class Allocation:
     def __init__(self, budget: Budget, state: State, settings: Settings, may_end_early: bool = False) -> None:
-        self._may_end_early = may_end_early
+        self.may_end_early = may_end_early
         self.budget, self._state, self._settings = budget, state, settings
 
     @property
@@ -100,6 +101,11 @@ class Allocation:
     def round_size(self) -> int:
         """As many as can run at once, unless the budget would then be gone in a few rounds."""
         return max(min(self._settings.round_size or 1, int(_CHECK_SHARE * self.total)), 1)
+
+    @property
+    def least_draw(self) -> int:
+        """Judging a patch takes several narrow rounds, so on many slots the budget goes to wide draws instead."""
+        return _WIDE_DRAW * self.round_size * (self.round_size > 2 * self._settings.batch_size)
 
     @property
     def patch_rollouts(self) -> int:
@@ -150,7 +156,7 @@ class Allocation:
     @property
     def survey(self) -> int:
         """Scenarios to see before the first patch."""
-        if self._may_end_early or math.isinf(self.budget.left):
+        if self.may_end_early or math.isinf(self.budget.left):
             return 0
         if self._state.patches:
             return 0

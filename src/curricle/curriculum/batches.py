@@ -105,9 +105,11 @@ class DefaultPlanner(Planner):
             else 0
         )
         count = max(needed, _LEAST_NEW * bool(state.unseen), allocation.surplus, 2 * size * (not live))
-        count = max(count, allocation.round_size * bool(count), (allocation.survey - len(latest)) * bool(state.unseen))
+        count = max(count, allocation.least_draw, (allocation.survey - len(latest)) * bool(state.unseen))
         room = allocation.spare - allocation.patch_rollouts
         count = min(count, max(int(_DRAW_SHARE * allocation.total), size), room if live else max(room, 1))
+        if allocation.may_end_early and not live:  # A stopper is asked only between draws.
+            count = min(count, max(2 * size, allocation.round_size))
         new = self._pool(count)
         order = [*new[:_LEAST_NEW], *doubtful[: max(needed, 0)] * prefers_doubtful, *new, *doubtful]
         stale = (name for name, run in latest.items() if run.candidate != parent and state.is_usable(("train", name)))

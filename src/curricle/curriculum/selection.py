@@ -106,7 +106,8 @@ class ByEvidence:
     def winner(self) -> str:
         """The leader, or its heirs for as long as they have scored no lower on anything."""
         state, best = self._state, self._leader(SEED)
-        if self._mended_nothing(best):
+        gain = state.estimates().gain(best)
+        if gain.mean < Z95 * gain.sd and self._mended_nothing(best):
             return SEED
         for name in state.contenders() if best != SEED else ():
             if state.lineage.parent(name) == best and min(state.evidence.changes(name, best), default=-1) > -SAME:
@@ -168,7 +169,7 @@ class ByEvidence:
         return max([incumbent, *leads], key=leads.__getitem__)
 
     def _mended_nothing(self, candidate: str) -> bool:
-        """Its line was tried on failures that it had not seen, and no score rose. Any lead that it has is luck."""
+        """Its line was tried on failures that it had not seen, and no score rose. A narrow lead is then luck."""
         state, mark = self._state, self._state.history.pass_mark
         line = [name for name in state.contenders() if state.lineage.descends(candidate, name)]
         rises = (one > SAME for old, new in combinations(line, 2) for one in state.evidence.changes(new, old, mark))
