@@ -164,7 +164,7 @@ class Checks:
 
     def _run(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
         """As many as the budget allows. An outage leaves its item out."""
-        keys, found = keys[: self._allocation.room_to_check], {}
+        keys, found = keys[: self._allocation.room_to_check], dict[Key, float]()
         splits: tuple[Split, ...] = ("train", "validation")
         for split in splits:
             items = [item for of, item in keys if of == split]

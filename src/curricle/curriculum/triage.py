@@ -128,7 +128,7 @@ class Triage:
             run.candidate,
             source,
             rollout.output,
-            tags=rollout.tags,
+            tags=tuple(rollout.tags),
         )
 
 
