@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from curricle._errors import StoreError
 from curricle._secrets import guarded_json, redact
+from curricle.store import format_1
 
 FORMAT_VERSION = 3
 FILE_NAME = "run.sqlite"
@@ -223,8 +224,6 @@ class Database:
         """In one transaction. Version N is reached by the scripts `sql/N_*.sql`."""
         if (found := self._check_format()) == FORMAT_VERSION:
             return
-        from curricle.store import format_1
-
         scripts = sorted((files(__package__) / "sql").iterdir(), key=lambda file: file.name)
         sql = "\n".join(file.read_text(encoding="utf-8") for file in scripts if int(file.name.split("_")[0]) > found)
         with self._mutex, self._explained():
@@ -234,7 +233,7 @@ class Database:
                     f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
                 )
                 if found == 1:
-                    format_1.upgrade(self)
+                    format_1.upgrade(self._connection)
                 self._connection.commit()
             except BaseException:
                 self._connection.rollback()

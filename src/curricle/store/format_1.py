@@ -1,20 +1,18 @@
 """Format 1 had no facts, since it replayed every decision. They are worked out here from its events and rollouts.
 
-The fields are spelt out, because this must go on writing format 2 whatever becomes of the search.
+It has its own SQL and fields, because it must go on writing format 2 whatever becomes of the store and the search.
 """
 
 from __future__ import annotations
 
 import json
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from curricle._records import SEED, Event, digest
-from curricle.store.database import Database
-from curricle.store.events import read_events
-from curricle.store.facts import add_facts
-from curricle.store.rollouts import RolloutTable
+from curricle._secrets import guarded_json
 
 _CUT_SHORT = ("The stopper ", "The result was asked for")
 _PLANNING = ("draw", "pull", "order")
@@ -22,16 +20,22 @@ _PLANNING = ("draw", "pull", "order")
 _Fields = Mapping[str, Any]
 
 
-def upgrade(database: Database) -> None:
+def upgrade(connection: sqlite3.Connection) -> None:
+    """Inside the caller's transaction."""
+    meta = {
+        key: json.loads(value)
+        for key, value in connection.execute("SELECT key, value FROM meta WHERE key IN ('kind', 'optimizer')")
+    }
     # Plain GEPA, as an experiment's baseline, is still replayed from its rollouts.
-    if database.kind == "search" and not database.meta("optimizer"):
-        _Upgrade(database).run()
+    if meta["kind"] == "search" and not meta.get("optimizer"):
+        _Upgrade(connection).run()
 
 
 class _Upgrade:
-    def __init__(self, database: Database) -> None:
-        self._database, self._table = database, RolloutTable(database)
-        self._events = list(read_events(database))
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        rows = self._query("SELECT step, kind, data, rollouts, usd FROM events WHERE NOT superseded ORDER BY id")
+        self._events = [Event(step, kind, json.loads(data), spent, usd) for step, kind, data, spent, usd in rows]
         self._last_closed = max((one.step for one in self._events if one.kind in ("standing", "finished")), default=-1)
         self._facts: list[tuple[int, str, _Fields]] = []
         self._limits: _Fields = {}
@@ -39,11 +43,11 @@ class _Upgrade:
         self._verdicts: Counter[int] = Counter()
         self._latest: dict[tuple[str, str], str] = {}
         """The slot of each candidate's latest run of each scenario."""
-        patches = database.query("SELECT key, value FROM journal WHERE kind = 'patch' ORDER BY rowid")
+        patches = self._query("SELECT key, value FROM journal WHERE kind = 'patch' ORDER BY rowid")
         self._unjudged: dict[str, _Fields] = {key: json.loads(value) for key, value in patches}
         self._waiting: defaultdict[int, list[Any]] = defaultdict(list)
         """By step, the rollouts that are in no fact yet."""
-        for row in database.query(
+        for row in self._query(
             "SELECT step, candidate, split, purpose, item, slot, score FROM rollouts"
             " WHERE split != 'test' AND purpose != 'probe' AND score IS NOT NULL ORDER BY id"
         ):
@@ -56,10 +60,16 @@ class _Upgrade:
         for event in self._events:
             self._take(event)
         self._reopen(max(event.step for event in self._events))
-        add_facts(self._database, self._facts)
+        rows = [(step, kind, guarded_json(fields)) for step, kind, fields in self._facts]
+        self._connection.executemany("INSERT INTO facts VALUES (NULL, ?, ?, ?)", rows)
         # Rollouts that are in no fact wait for the search to ask for them.
         waiting = [row["slot"] for rows in self._waiting.values() for row in rows]
-        self._database.set_meta("settled", {**self._table.latest(), "but": waiting})
+        [last] = self._query("SELECT (SELECT max(id) FROM rollouts), (SELECT max(rowid) FROM journal)")
+        settled = {"rollouts": last[0] or 0, "journal": last[1] or 0, "but": waiting}
+        self._query("INSERT OR REPLACE INTO meta VALUES ('settled', ?)", [guarded_json(settled)])
+
+    def _query(self, sql: str, parameters: Sequence[Any] = ()) -> list[sqlite3.Row]:
+        return self._connection.execute(sql, parameters).fetchall()
 
     def _add(self, step: int, kind: str, fields: _Fields) -> None:
         self._facts.append((max(step, self._facts[-1][0]) if self._facts else step, kind, fields))
@@ -109,13 +119,13 @@ class _Upgrade:
 
     def _note_unjudged_candidates(self, step: int) -> None:
         """The budget ended before their verdicts, but their rollouts were spent."""
-        for candidate, parent in self._table.candidates().items():
+        for candidate, parent in self._query("SELECT id, parent FROM candidates ORDER BY rowid"):
             if candidate not in self._known and parent in self._known and (batch := self._batch(step, candidate)):
                 self._written(step, candidate, str(parent), batch)
 
     def _showing(self, arm: str | None, slots: Sequence[str]) -> list[str]:
         sql = "SELECT 1 FROM evidence WHERE failure = ? AND instr(patterns, ?)"
-        return [slot for slot in slots if self._database.query(sql, [slot, arm])]
+        return [slot for slot in slots if self._query(sql, [slot, arm])]
 
     def _observe(self, last: int) -> None:
         """Take in the rollouts up to this step, except those of candidates whose verdict is still to come."""
@@ -144,7 +154,7 @@ class _Upgrade:
         for verdict in (event.data for event in events if event.kind == "verdict"):
             plans.remove(_nearest(plans, verdict["scenarios"], verdict["arm"]))
         sql = "SELECT key FROM journal WHERE rowid > (SELECT rowid FROM journal WHERE kind = 'limits' AND key = ?)"
-        keys = [key for (key,) in self._database.query(sql, [str(step)]) if key in self._unjudged]
+        keys = [key for (key,) in self._query(sql, [str(step)]) if key in self._unjudged]
         if keys:
             self._observe(step)
         briefs = self._pair(step, keys, plans)
@@ -161,7 +171,7 @@ class _Upgrade:
             fields = {name: plan[name] for name in ("parent", "arm", "reason")}
             self._add(step, "Briefed", {**fields, "index": index, "scenarios": scenarios, "slots": slots})
             entry = [_patch_key(step, index, plan["parent"], scenarios), key]
-            self._database.query("UPDATE OR IGNORE journal SET key = ? WHERE kind = 'patch' AND key = ?", entry)
+            self._query("UPDATE OR IGNORE journal SET key = ? WHERE kind = 'patch' AND key = ?", entry)
 
     def _pair(self, step: int, keys: Sequence[str], plans: list[_Fields]) -> list[tuple[str, _Fields, list[str]]]:
         """Each patch with its plan, which is taken off the list, and its batch. One that had begun to run comes first.
@@ -190,7 +200,7 @@ class _Upgrade:
             "SELECT key, text FROM candidates, json_each(components) JOIN texts ON hash = value WHERE candidates.id = ?"
         )
         for candidate in dict.fromkeys(row["candidate"] for row in self._waiting[step] if row["purpose"] == "patch"):
-            texts = {row["key"]: row["text"] for row in self._database.query(sql, [candidate])}
+            texts = {row["key"]: row["text"] for row in self._query(sql, [candidate])}
             if changed and all(texts.get(name) == text for name, text in changed.items()):
                 return str(candidate)
         return None
