@@ -14,7 +14,7 @@ import projects
 import skills
 
 import curricle
-from curricle._errors import StoreError
+from curricle.core.errors import StoreError
 
 METHODS = [{}, {}, {}, {"proposals": 3}, {"method": "activesaddler"}, {"order": "shuffled", "validation": "hajek"}]
 READERS = [["status"], ["patterns", "list"], ["patterns", "export"], ["export", "rollouts"], ["export", "decisions"]]

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from sklearn.metrics import adjusted_mutual_info_score as ami
 
-from curricle._models.chat import ChatClient
-from curricle._records import Model, Trial
 from curricle.bandit.arms import Arm, Attempt, Situation
 from curricle.bandit.model_judges import model_explorer, model_rater
+from curricle.core.records import Model, Trial
+from curricle.llm.chat import ChatClient
 from curricle.patterns.ingest import Ingest
 from curricle.patterns.storage import load_registry
 from curricle.store.database import Database

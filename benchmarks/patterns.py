@@ -22,7 +22,7 @@ from patterns_simulated import simulated_failures
 from patterns_sources import HELD_OUT, TUNED_ON, generated
 from sklearn.metrics import adjusted_mutual_info_score as ami
 
-from curricle._records import Model, Trial
+from curricle.core.records import Model, Trial
 from curricle.patterns.book import PatternBook
 from curricle.patterns.ingest import Ingest
 from curricle.patterns.storage import load_registry

@@ -11,12 +11,12 @@ import argparse
 import re
 import sys
 
-from curricle._errors import InputError
-from curricle._readers.traces import read_traces
-from curricle._records import Trial
+from curricle.core.errors import InputError
+from curricle.core.records import Trial
 from curricle.patterns.ingest import Ingest
 from curricle.patterns.symptoms import read_symptoms
 from curricle.patterns.views import PatternViews
+from curricle.readers.traces import read_traces
 from curricle.store.database import Database
 
 LABEL = re.compile(r"(Mixed, such as: |Variously worded: )?(.*?)(?: #\d+)?(?: \((\d+) of \d+\))?")

@@ -2,7 +2,7 @@
 
 import random
 
-from curricle._records import Trial
+from curricle.core.records import Trial
 
 TOPICS = [
     ("Book a flight from Lisbon to Oslo for Maria", "flight", "booking the flight to Oslo"),

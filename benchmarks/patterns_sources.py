@@ -7,7 +7,7 @@ until the grouping's constants had been chosen.
 import json
 import random
 
-from curricle._records import Trial
+from curricle.core.records import Trial
 
 THINGS = [
     *("invoice", "parcel", "ticket", "playlist", "recipe", "sensor", "lease", "voucher", "shipment", "booking"),

@@ -20,7 +20,7 @@ from patterns_simulated import simulated_failures
 
 EMBED_ONLY = """
 import json, sys
-from curricle._models.embedders import load_embedder
+from curricle.llm.embedders import load_embedder
 load_embedder(sys.argv[2]).embed([json.loads(line)["feedback"] for line in open(sys.argv[1])])
 """
 WORDS = (

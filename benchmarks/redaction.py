@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from curricle._secrets import guarded_json, redact, redact_bytes
+from curricle.core.secrets import guarded_json, redact, redact_bytes
 
 WORDS = ["the", "agent", "called", "tool", "with", "a", "wrong", "order", "total", "and", "expected", "refund"]
 

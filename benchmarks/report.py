@@ -13,11 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from curricle._records import Event, Item, Rollout, Setup
-from curricle._report.page import render
+from curricle.core.records import Event, Item, Rollout, Setup
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.loop import optimize
-from curricle.curriculum.records import Patch
 from curricle.curriculum.settings import Settings
+from curricle.report.page import render
 from curricle.store.candidates import CandidateTable
 from curricle.store.database import Database
 from curricle.store.events import add_event

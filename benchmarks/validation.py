@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from validation_tables import Recording, simulated
 
-from curricle._readers.scores import read_score_table
 from curricle.evaluation.validation.validator import METHODS, Validator
+from curricle.readers.scores import read_score_table
 
 FULL_RUNS = 2
 LAST = 40

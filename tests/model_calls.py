@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from curricle._models.chat import Answer, ChatClient
+from curricle.llm.chat import Answer, ChatClient
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 

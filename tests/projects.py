@@ -11,8 +11,8 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from curricle._cli.main import build_app
-from curricle._errors import CurricleError
+from curricle.cli.main import build_app
+from curricle.core.errors import CurricleError
 
 SKILLS = ("dates", "paging", "units", "quoting")
 

@@ -5,9 +5,9 @@ from itertools import cycle
 
 from projects import SKILLS, curricle
 
-from curricle._records import Item, Rollout, Setup
+from curricle.core.records import Item, Rollout, Setup
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.loop import optimize
-from curricle.curriculum.records import Patch
 from curricle.curriculum.settings import Settings
 
 MARKUP = (

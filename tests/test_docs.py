@@ -22,10 +22,10 @@ import typer.main
 from markdown_it import MarkdownIt
 
 import curricle
-from curricle._cli import main
-from curricle._cli.commands.compare import EXIT_CODES
-from curricle._project.config import Config, read_settings
-from curricle._readers.config_tables import known_keys
+from curricle.cli import main
+from curricle.cli.commands.compare import EXIT_CODES
+from curricle.project.config import Config, read_settings
+from curricle.readers.config_tables import known_keys
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(curricle.__file__).parent

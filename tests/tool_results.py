@@ -4,7 +4,7 @@ import csv
 
 from recorded_runs import REQUEST
 
-from curricle._readers.scores import read_results
+from curricle.readers.scores import read_results
 
 
 def promptfoo(city, failure=0, prompt=0, position=0):

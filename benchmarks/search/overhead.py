@@ -11,7 +11,7 @@ import time
 from workload import Silent, arguments
 
 import curricle.gepa
-from curricle._models.embedders import Embedder
+from curricle.llm.embedders import Embedder
 
 TARGET_MS = 100
 

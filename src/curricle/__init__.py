@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from curricle._errors import CurricleError, Outage, Paused
-from curricle._records import Model, Rollout
+from curricle.core.errors import CurricleError, Outage, Paused
+from curricle.core.records import Model, Rollout
 
 if TYPE_CHECKING:
     from curricle.curriculum.ask_tell import Curriculum

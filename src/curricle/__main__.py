@@ -1,4 +1,4 @@
-from curricle._cli.main import main
+from curricle.cli.main import main
 
 if __name__ == "__main__":
     main()

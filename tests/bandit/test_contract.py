@@ -8,10 +8,10 @@ import pytest
 from scripted_server import Reply, ScriptedServer, judge
 
 from curricle import Rollout, Settings
-from curricle._records import Item, Setup
+from curricle.core.records import Item, Setup
 from curricle.curriculum import settings as names
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.loop import optimize
-from curricle.curriculum.records import Patch
 
 FAULTS = ["stops at the first page", "ignores the time zone", "needs a missing permission", "", ""]
 CURABLE = FAULTS[:2]

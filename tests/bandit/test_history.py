@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._lineage import Lineage
-from curricle._records import SEED
 from curricle.bandit.history import History, Run
+from curricle.core.lineage import Lineage
+from curricle.core.records import SEED
 
 PARENTS = {"child": SEED, "grandchild": "child", "sibling": SEED}
 PATTERNS = ("dates", "units")

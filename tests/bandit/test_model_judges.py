@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 from scripted_server import Reply, ScriptedServer, judge, shown
 
-from curricle._models.chat import ChatClient
-from curricle._models.tokens import count_tokens
-from curricle._records import Rating
 from curricle.bandit.arms import Arm, Attempt, Decision, Situation
 from curricle.bandit.model_judges import model_explorer, model_priority, model_rater
+from curricle.core.records import Rating
+from curricle.llm.chat import ChatClient
+from curricle.llm.tokens import count_tokens
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 

@@ -7,10 +7,10 @@ from projects import ROLLOUT, curricle, lines_of, make_project
 from skills import MISTAKES, SEED, TEST, TRAIN, VALIDATION, Agent, ask_and_tell, rows, settings, tasks
 
 from curricle import Paused, Rollout
-from curricle._items import as_items
-from curricle._records import Setup
+from curricle.core.items import as_items
+from curricle.core.records import Setup
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.loop import optimize
-from curricle.curriculum.records import Patch
 
 
 def test_a_repeat_that_is_all_outages_has_no_score():

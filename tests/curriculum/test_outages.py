@@ -21,7 +21,7 @@ from skills import (
 )
 
 import curricle
-from curricle._outages import is_outage
+from curricle.core.outages import is_outage
 
 FOREVER = 10**6
 PATIENT = settings(outage_retries=100)

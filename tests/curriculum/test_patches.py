@@ -3,12 +3,12 @@
 import pytest
 
 from curricle import Settings
-from curricle._errors import InputError, Outage
-from curricle._records import SEED
-from curricle._spending.budget import Limits
-from curricle._spending.ledger import Ledger
+from curricle.core.errors import InputError, Outage
+from curricle.core.records import SEED
+from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.patches import Patches, priced
-from curricle.curriculum.records import Brief, Patch
+from curricle.execution.budget import Limits
+from curricle.execution.ledger import Ledger
 from curricle.store.database import Database
 
 PARENT = {"prompt": "Help.", "old": "Unused."}

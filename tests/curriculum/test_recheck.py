@@ -8,11 +8,11 @@ import pytest
 from skills import SEED, TRAIN, VALIDATION, Killed, settings
 
 from curricle import Rollout
-from curricle._items import as_items
-from curricle._records import Setup
-from curricle._spending.budget import Limits
-from curricle._spending.ledger import Ledger
+from curricle.core.items import as_items
+from curricle.core.records import Setup
 from curricle.curriculum import recheck
+from curricle.execution.budget import Limits
+from curricle.execution.ledger import Ledger
 from curricle.store.database import Database
 
 

@@ -32,7 +32,7 @@ from skills import (
 )
 
 import curricle
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 
 FINISH = """
 import multiprocessing, os, sys, time, skills

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from curricle import Model, Settings
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 
 
 @pytest.mark.parametrize(

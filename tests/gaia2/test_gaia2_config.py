@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from curricle import gaia2
-from curricle._benchmarks.tools import Tool, fetched_once
-from curricle._errors import CurricleError, InputError
+from curricle.agent_benchmarks.tools import Tool, fetched_once
+from curricle.core.errors import CurricleError, InputError
 from curricle.gaia2._downloads import download_files
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "gaia2"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from curricle._outages import classify_text
-from curricle._records import Item
+from curricle.core.outages import classify_text
+from curricle.core.records import Item
 from curricle.gaia2._harness import build_harness
 from curricle.gaia2._options import Gaia2Options
 from curricle.gaia2._rollout import RunScenario

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._records import Item, Rollout, Setup
-from curricle._runners.pool import PoolRunner
+from curricle.core.records import Item, Rollout, Setup
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.loop import optimize
-from curricle.curriculum.records import Patch
 from curricle.curriculum.settings import Settings
+from curricle.execution.pool import PoolRunner
 from curricle.gaia2._harness import PLACEHOLDERS, PROMPT, TOOLS, build_harness, check_harness, tool_descriptions
 
 STOCK = {"Emails__send_email": "Sends an email.", "Cabs__order_ride": "Orders a ride.\n## Notes\nAsk first."}

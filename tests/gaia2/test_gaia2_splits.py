@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._benchmarks.splits import read_splits, refuse_overlap
-from curricle._errors import InputError
+from curricle.agent_benchmarks.splits import read_splits, refuse_overlap
+from curricle.core.errors import InputError
 from curricle.gaia2._scenarios import CAPABILITIES, Scenario, find_scenarios
 from curricle.gaia2._splits import split_by_universe
 

@@ -7,8 +7,8 @@ import pytest
 from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal
 from skills import SEED, TRAIN, Agent, settings
 
-from curricle._items import as_items
-from curricle.curriculum.records import Brief, Example
+from curricle.core.items import as_items
+from curricle.curriculum.interface import Brief, Example
 from curricle.gepa._components import least_tried
 from curricle.gepa._records import CONTEXT_KEY, reflective_dataset
 from curricle.gepa._reflection import Reflection

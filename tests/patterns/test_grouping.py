@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._records import Trial
+from curricle.core.records import Trial
 from curricle.patterns.book import PatternBook
 from curricle.patterns.editor import PatternEditor
 from curricle.patterns.ingest import Ingest

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_server import Reply, ScriptedServer, judge, shown
 
-from curricle._models.chat import ChatClient, quote
-from curricle._models.embedders import load_embedder
-from curricle._models.tokens import count_tokens
-from curricle._records import Trial
+from curricle.core.records import Trial
+from curricle.llm.chat import ChatClient, quote
+from curricle.llm.embedders import load_embedder
+from curricle.llm.tokens import count_tokens
 from curricle.patterns.model_extractor import KnownPattern, ModelExtractor, NewPattern
 from curricle.patterns.model_extractor_evidence import evidence
 from curricle.store.database import Database

@@ -3,7 +3,7 @@
 import pytest
 from scripted_server import Reply, ScriptedServer, judge, shown
 
-from curricle._records import Trial, digest
+from curricle.core.records import Trial, digest
 from curricle.patterns.book import PatternBook
 from curricle.patterns.editor import PatternEditor
 from curricle.patterns.ingest import Ingest

@@ -6,7 +6,7 @@ import pytest
 from scripted_server import Reply, ScriptedServer, judge
 from sklearn.metrics import adjusted_mutual_info_score
 
-from curricle._records import Rating, Trial
+from curricle.core.records import Rating, Trial
 from curricle.patterns.book import PatternBook
 from curricle.patterns.clustering import cluster
 from curricle.patterns.editor import PatternEditor

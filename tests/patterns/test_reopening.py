@@ -7,7 +7,7 @@ from unittest.mock import patch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from curricle._records import Trial
+from curricle.core.records import Trial
 from curricle.patterns import offline
 from curricle.patterns.book import PatternBook
 from curricle.patterns.editor import PatternEditor

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._records import Trial
+from curricle.core.records import Trial
 from curricle.patterns.calls import Call, calls_in_text
 from curricle.patterns.claims import bears_out
 from curricle.patterns.features import Features, Observed, Passes

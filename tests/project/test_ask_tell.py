@@ -206,7 +206,7 @@ def test_a_hand_edit_joins_while_a_brief_is_open(config):
 
 @pytest.mark.parametrize("start", ["hf_gsm8k_", "sk-3f2b8c1e7a4d4e9bb1c2", "/doc?token=a1b2c3d4"])
 def test_ids_that_look_like_keys_are_ids(config, monkeypatch, start):
-    monkeypatch.setattr("curricle._secrets._in_ids", set())
+    monkeypatch.setattr("curricle.core.secrets._in_ids", set())
     for path in config.parent.glob("*.csv"):
         path.write_text(path.read_text().replace(f"\n{path.stem}-", f"\n{start}{path.stem}_sample_000"))
     assert json.loads(curricle("eval", config, "--json"))["unscored"] == []

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import curricle, make_project
 
-from curricle._errors import InputError
-from curricle._project.config import Config, TasksTable, read_config, read_settings
-from curricle._project.splits import read_splits
+from curricle.core.errors import InputError
+from curricle.project.config import Config, TasksTable, read_config, read_settings
+from curricle.project.splits import read_splits
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ VALUES = st.recursive(
 @settings(deadline=None, max_examples=400)
 @given(st.data(), VALUES)
 def test_any_value_for_any_key_is_taken_or_refused_in_words(tmp_path_factory, data, value):
-    from curricle._project import config
+    from curricle.project import config
 
     document = {"harness": "h", "tasks": {"file": "f"}, "rollout": {"function": "f"}, "patch": {"function": "f"}}
     keys = {"tasks": config.TasksTable, "rollout": config.RolloutTable, "patch": config.PatchTable}
@@ -142,14 +142,14 @@ def test_any_value_for_any_key_is_taken_or_refused_in_words(tmp_path_factory, da
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from curricle._cli.main import build_app; build_app(); print(*sys.modules)"
+    code = "import sys; from curricle.cli.main import build_app; build_app(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pydantic", "openai", "gepa", "matplotlib", "rich.console", "jinja2"}.intersection(loaded)
 
 
 def test_every_key_is_documented():
-    from curricle._experiment.plan import ExperimentTable
-    from curricle._project import config
+    from curricle.project import config
+    from curricle.project.experiment.plan import ExperimentTable
 
     docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / f"{page}.md").read_text() for page in ("configuration", "experiments"))

@@ -7,11 +7,11 @@ from projects import SKILLS, curricle, make_project, query
 from scripted_server import Reply, ScriptedServer
 
 from curricle import Model, Rollout
-from curricle._models.tokens import count_tokens
-from curricle._project.proposers import CommandPatch, Reflection
-from curricle._records import Item
-from curricle._runners.calls import Command
-from curricle.curriculum.records import Brief, Example
+from curricle.core.records import Item
+from curricle.curriculum.interface import Brief, Example
+from curricle.execution.calls import Command
+from curricle.llm.tokens import count_tokens
+from curricle.project.proposers import CommandPatch, Reflection
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 
@@ -128,7 +128,7 @@ def test_a_patch_that_brings_in_a_key_is_neither_run_nor_stored(tmp_path, monkey
 
 
 def test_the_seeds_key_stays_on_its_line_and_goes_nowhere_else(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("curricle._secrets._given", {})
+    monkeypatch.setattr("curricle.core.secrets._given", {})
     monkeypatch.setenv("MY_API_KEY", KEY)
     name = "[secret:MY_API_KEY]"
     with ScriptedServer([f"```\nNever print {name}.\nLog in with {name}. {CURED}\n```"]) as server:

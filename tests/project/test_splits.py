@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import curricle, make_project
 
-from curricle._errors import InputError
-from curricle._project.config import TasksTable
-from curricle._project.splits import read_splits
+from curricle.core.errors import InputError
+from curricle.project.config import TasksTable
+from curricle.project.splits import read_splits
 from curricle.store.database import Database
 
 

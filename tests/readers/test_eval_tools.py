@@ -6,8 +6,8 @@ import pytest
 from recorded_runs import ANSWER, REQUEST, harbor_result, inspect_sample, write, zstandard_zip
 from tool_results import lm_sample, promptfoo, read_scores, simulation, table
 
-from curricle._errors import InputError
-from curricle._readers.traces import read_traces
+from curricle.core.errors import InputError
+from curricle.readers.traces import read_traces
 
 
 def read(path, **options):

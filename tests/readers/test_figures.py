@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from recorded_runs import are_row, harbor_result, inspect_log, inspect_sample, tau_run, write
 from tool_results import lm_sample, promptfoo, read_scores, simulation, table
 
-from curricle._errors import InputError
-from curricle._readers.figures import Figure
-from curricle._readers.traces import read_traces
-from curricle._records import Trial
+from curricle.core.errors import InputError
+from curricle.core.records import Trial
+from curricle.readers.figures import Figure
+from curricle.readers.traces import read_traces
 
 DATE = "2031-02-03T04-05-06.789"
 

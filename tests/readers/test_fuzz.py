@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tool_results import lm_sample, promptfoo, read_scores, simulation
 
-from curricle._errors import InputError
-from curricle._readers.config import read_toml
-from curricle._readers.scores import read_score_table
-from curricle._readers.tasks import read_tasks
-from curricle._readers.traces import read_traces
-from curricle._records import Trial
+from curricle.core.errors import InputError
+from curricle.core.records import Trial
+from curricle.readers.config import read_toml
+from curricle.readers.scores import read_score_table
+from curricle.readers.tasks import read_tasks
+from curricle.readers.traces import read_traces
 
 fuzz = settings(deadline=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 200)))
 

@@ -8,10 +8,10 @@ import pytest
 from recorded_runs import REQUEST, write
 from tool_results import read_scores
 
-from curricle._errors import InputError
-from curricle._readers import limits
-from curricle._readers.tasks import read_tasks
-from curricle._readers.traces import read_traces
+from curricle.core.errors import InputError
+from curricle.readers import limits
+from curricle.readers.tasks import read_tasks
+from curricle.readers.traces import read_traces
 
 
 def by_ingest(path, options=None):

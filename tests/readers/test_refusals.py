@@ -6,12 +6,12 @@ import os
 import pytest
 from tool_results import read_scores
 
-from curricle._errors import InputError
-from curricle._readers import limits
-from curricle._readers.config import read_toml
-from curricle._readers.scores import read_score_table
-from curricle._readers.tasks import read_tasks
-from curricle._readers.traces import read_traces
+from curricle.core.errors import InputError
+from curricle.readers import limits
+from curricle.readers.config import read_toml
+from curricle.readers.scores import read_score_table
+from curricle.readers.tasks import read_tasks
+from curricle.readers.traces import read_traces
 
 
 def traces(path, **options):

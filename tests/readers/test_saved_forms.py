@@ -8,10 +8,10 @@ import json
 import pytest
 from tool_results import read_scores
 
-from curricle._readers.config import read_toml
-from curricle._readers.scores import ScoreTable, read_score_table
-from curricle._readers.tasks import read_tasks
-from curricle._readers.traces import read_traces
+from curricle.readers.config import read_toml
+from curricle.readers.scores import ScoreTable, read_score_table
+from curricle.readers.tasks import read_tasks
+from curricle.readers.traces import read_traces
 
 
 def tasks(path):

@@ -24,10 +24,10 @@ from recorded_runs import (
 )
 from tool_results import read_scores
 
-from curricle._errors import InputError
-from curricle._readers.harbor import read_harbor_trial
-from curricle._readers.traces import read_traces
-from curricle._records import Unreadable
+from curricle.core.errors import InputError
+from curricle.core.records import Unreadable
+from curricle.readers.harbor import read_harbor_trial
+from curricle.readers.traces import read_traces
 
 TOO_LONG = {**MODEL_DOWN, "content": MODEL_DOWN["content"].replace("Auth error", "Context window exceeded")}
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from recorded_runs import are_row, harbor_result, inspect_log, inspect_sample, tau_run, write
 
-from curricle._readers import limits
-from curricle._readers.traces import read_traces
-from curricle._records import Trial, Unreadable
+from curricle.core.records import Trial, Unreadable
+from curricle.readers import limits
+from curricle.readers.traces import read_traces
 
 
 def read(path, **options):

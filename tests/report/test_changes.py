@@ -5,7 +5,7 @@ import pytest
 from projects import curricle
 from report_runs import FEEDBACK, ingest, report, search, status
 
-from curricle.curriculum.records import Patch
+from curricle.curriculum.interface import Patch
 
 
 def section(folder, name):

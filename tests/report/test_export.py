@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from projects import curricle, query, start
 from report_runs import ingest, status
 
-from curricle._report.export import as_csv
+from curricle.report.export import as_csv
 
 
 def exported(folder, *arguments):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from projects import curricle, query
 from report_runs import report, status
 
-from curricle._report.diffs import diff
-from curricle._report.tasks import classify
-from curricle._report.text import clip, page_bytes
+from curricle.report.diffs import diff
+from curricle.report.tasks import classify
+from curricle.report.text import clip, page_bytes
 from curricle.store.database import Database
 from curricle.store.events import read_events
 

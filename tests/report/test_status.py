@@ -4,9 +4,9 @@ import pytest
 from projects import curricle, make_project
 from report_runs import INCURABLE, ingest, report, search, status
 
-from curricle._errors import Outage, Paused
-from curricle._records import Event
-from curricle.curriculum.records import Patch
+from curricle.core.errors import Outage, Paused
+from curricle.core.records import Event
+from curricle.curriculum.interface import Patch
 from curricle.store.database import Database
 from curricle.store.events import add_event
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle._errors import InputError
-from curricle._records import SEED, digest
-from curricle._secrets import redact
+from curricle.core.errors import InputError
+from curricle.core.records import SEED, digest
+from curricle.core.secrets import redact
 from curricle.store.candidates import CandidateTable
 from curricle.store.database import Database
 
@@ -21,7 +21,7 @@ SEED_HARNESS = {"prompt": f"Send {KEY} or {SHAPED} to reset a password.", f"{KEY
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
-    monkeypatch.setattr("curricle._secrets._given", {})
+    monkeypatch.setattr("curricle.core.secrets._given", {})
     monkeypatch.setenv("MY_API_KEY", KEY)
     monkeypatch.setenv("POSTGRES_PASSWORD", "password")
 

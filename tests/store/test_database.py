@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from skills import rows
 
-from curricle._errors import OverBudget, StoreError
-from curricle._secrets import declare_key, redact
+from curricle import Rollout
+from curricle.core.errors import OverBudget, StoreError
+from curricle.core.secrets import declare_key, redact
 from curricle.store import native
 from curricle.store.database import FORMAT_VERSION, Database, to_json
 from curricle.store.journal import StoredJournal
@@ -98,7 +99,7 @@ def test_a_key_of_any_shape_is_hidden_without_breaking_the_record(key, monkeypat
 
 
 def test_a_key_passed_as_an_argument_is_hidden_too(monkeypatch):
-    monkeypatch.setattr("curricle._secrets._given", {})
+    monkeypatch.setattr("curricle.core.secrets._given", {})
     declare_key("api_key", "an-argument-key")
     declare_key("api_base", "http://127.0.0.1")
     assert redact("an-argument-key at http://127.0.0.1") == "[secret:api_key-1] at http://127.0.0.1"
@@ -117,3 +118,13 @@ def test_plain_values_round_trip_and_need_no_pickle(value):
     value = [value, "task-force-1234567890-1234567890"]
     assert json.loads(to_json(value)) == native.unpack(native.pack(value)) == value
     assert not zlib.decompress(native.pack(value)).startswith(pickle.PROTO)
+
+
+def test_an_adapters_object_from_an_earlier_release_still_loads():
+    # What f4a2b06 stored for a trajectory of Rollout(0.5, "late").
+    stored = bytes.fromhex(
+        "80049566000000000000008c116375727269636c652e5f7265636f726473948c07526f6c6c6f75749493942981947d94288c0573"
+        "636f726594473fe00000000000008c08666565646261636b948c046c617465948c066f7574707574944e8c057472616365944e8c"
+        "03757364944e75622e"
+    )
+    assert native.unpack(zlib.compress(stored)) == Rollout(0.5, "late")

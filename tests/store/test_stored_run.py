@@ -8,7 +8,7 @@ import stored_runs as runs
 from projects import curricle, lines_of
 from skills import TRAIN, recorded, rows, tasks
 
-from curricle._errors import StoreError
+from curricle.core.errors import StoreError
 from curricle.curriculum.patches import candidate_id
 from curricle.store import format_1
 from curricle.store.database import Database

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from curricle._outages import Fault, classify_text
+from curricle.core.outages import Fault, classify_text
 from curricle.terminal_bench._options import TerminalBenchOptions
 from curricle.terminal_bench._rollout import RunTask
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from curricle import terminal_bench
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 from curricle.terminal_bench._harness import PLACEHOLDERS, TEMPLATE, check_harness, from_harbor, to_harbor
 from curricle.terminal_bench._setup import split_sizes
 from curricle.terminal_bench._tasks import find_tasks, read_task

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from curricle._errors import InputError
-from curricle._readers import limits
-from curricle._readers.fields import dig
-from curricle._readers.text import read_text
+from curricle.core.errors import InputError
+from curricle.readers import limits
+from curricle.readers.fields import dig
+from curricle.readers.text import read_text
 
 NAME = "curricle"
 POLICIES = ("task_selection", "development", "ranking")

@@ -13,9 +13,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from curricle._errors import InputError
-from curricle._records import digest
 from curricle.autosaddler._interface import Interface
+from curricle.core.errors import InputError
+from curricle.core.records import digest
 from curricle.evaluation.validation.validator import Validator
 
 NAMESPACE = "curricle.development"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module, metadata
 from typing import Any
 
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 
 VERSION = "0.2.0"
 COMMIT = "30e20ce"

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from curricle._checks import check_number
-from curricle._errors import CurricleError, InputError
-from curricle._readers.fields import dig
 from curricle.autosaddler._config import NAME, read_config, uses, written_beside
 from curricle.autosaddler._development import Development
 from curricle.autosaddler._interface import Interface, load_interface
 from curricle.autosaddler._selection import PatternSelection, Training
+from curricle.core.arguments import check_number
+from curricle.core.errors import CurricleError, InputError
+from curricle.readers.fields import dig
 from curricle.store.database import Database
 
 

@@ -6,17 +6,17 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from curricle._lineage import Lineage
-from curricle._readers.autosaddler_runs import SOURCES, observed_trial
-from curricle._records import SEED
 from curricle.autosaddler._config import NAME
 from curricle.autosaddler._interface import Interface
 from curricle.bandit.arms import Arm, Attempt, Outcome, Situation
 from curricle.bandit.evidence import evidence_priority
 from curricle.bandit.history import History, Run
 from curricle.bandit.statistics import ArmStatistics
+from curricle.core.lineage import Lineage
+from curricle.core.records import SEED
 from curricle.patterns import life_cycle
 from curricle.patterns.book import PatternBook
+from curricle.readers.autosaddler_runs import SOURCES, observed_trial
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 

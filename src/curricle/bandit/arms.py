@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from curricle._records import Rating
+from curricle.core.records import Rating
 
 Action = Literal["draw", "pull"]
 Status = Literal["active", "resolved", "regressed", "stuck"]

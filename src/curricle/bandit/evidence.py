@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, astuple, replace
 from typing import Any, Protocol
 
-from curricle._records import Journal, Rating, digest
-from curricle._wording import counted
 from curricle.bandit.arms import Arm, Odds, Rater, Situation
+from curricle.core.records import Journal, Rating, digest
+from curricle.core.wording import counted
 
 _FIXABLE = 0.65  # The prior that any patch can cure a pattern.
 _TRY_FAILS = 0.45  # The chance that one try fails all the same.

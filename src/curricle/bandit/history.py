@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from curricle._lineage import Lineage
+from curricle.core.lineage import Lineage
 
 _LATEST = 200  # Rates are taken over this many results, since older ones were of another harness.
 

@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from curricle._models.chat import Answer, ChatClient, ModelFailure
-from curricle._models.tokens import clip
-from curricle._records import Rating
 from curricle.bandit.arms import Arm, Decision, Explorer, Odds, Priority, Rater, Situation
 from curricle.bandit.model_views import ACTIVITY_RATE, AMPLE, SCANT, Detail, View, fitting_view
 from curricle.bandit.published import odds_from_values, persistence
+from curricle.core.records import Rating
+from curricle.llm.chat import Answer, ChatClient, ModelFailure
+from curricle.llm.tokens import clip
 
 _TOKENS_PER_RATING = 200  # Of the reply, with room left for a model that reasons first.
 _REASON_TOKENS = 150

@@ -8,11 +8,11 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-from curricle._models.chat import quote
-from curricle._models.tokens import clip, count_tokens
-from curricle._secrets import redact
 from curricle.bandit.arms import Arm, Attempt, Situation
 from curricle.bandit.published import persistence
+from curricle.core.secrets import redact
+from curricle.llm.chat import quote
+from curricle.llm.tokens import clip, count_tokens
 
 T = TypeVar("T")
 View = dict[str, Any]

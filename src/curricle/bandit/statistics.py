@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from itertools import islice, takewhile
 from typing import Protocol
 
-from curricle._records import Rating
 from curricle.bandit.arms import Arm, Attempt, Status
 from curricle.bandit.history import History
+from curricle.core.records import Rating
 
 _PERSISTENCE = (0.85, 2.5)  # The prior that a failure comes back, and the number of revisits that it counts as.
 _TRIES = 8  # In a row, before a pattern is stuck. One more for every two failures, as it may hide several causes.

@@ -7,21 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-from curricle._records import SEED, Harness
-from curricle._secrets import redact
-from curricle._spending.ledger import Ledger
-from curricle._wording import counted
 from curricle.bandit.arms import Attempt, Outcome
 from curricle.bandit.history import Run
+from curricle.core.records import SEED, Harness
+from curricle.core.secrets import redact
+from curricle.core.wording import counted
 from curricle.curriculum import facts
 from curricle.curriculum.checks import NOT_RUN, Checks
+from curricle.curriculum.interface import Patch, Verdict
 from curricle.curriculum.patches import candidate_id, short_diff
-from curricle.curriculum.record import Record
-from curricle.curriculum.records import Patch, Verdict
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
+from curricle.execution.ledger import Ledger
 
 _LUCK = 0.2  # A cure that luck alone would give more often than this does not count.
 _NO_PATCH = "the optimizer offered no patch"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from curricle._errors import InputError, suggest
-from curricle._records import Setup
-from curricle._spending.budget import Budget
+from curricle.core.errors import InputError, suggest
+from curricle.core.records import Setup
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.state import State
 from curricle.evaluation.validation.validator import METHODS
+from curricle.execution.budget import Budget
 
 _PATCH_IN_ROLLOUTS = 7.87 / 1.07  # Until prices say otherwise: the ratio in ActiveSaddler's published run.
 _PATCH_SHARE = 0.5  # Patches may cost this much of what the rollouts do.

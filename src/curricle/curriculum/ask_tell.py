@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from curricle._awaiting import awaited
-from curricle._checks import check_number
-from curricle._errors import InputError
-from curricle._items import as_items, check_harness
-from curricle._records import Harness, Item, Rollout, Setup, Split
-from curricle._spending.answers import lost_to
-from curricle._spending.budget import Limits
+from curricle.core.arguments import check_number
+from curricle.core.awaiting import awaited
+from curricle.core.errors import InputError
+from curricle.core.items import as_items, check_harness
+from curricle.core.records import Harness, Item, Rollout, Setup, Split
 from curricle.curriculum.candidates import Candidate, find_candidate, read_candidates
+from curricle.curriculum.interface import Brief, Failure, Patch, Result, Verdict
 from curricle.curriculum.loop import answer, next_brief
 from curricle.curriculum.notices import Notices
-from curricle.curriculum.records import Brief, Failure, Patch, Result, Verdict
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.steering import FINISHED_BY_HAND
+from curricle.execution.answers import lost_to
+from curricle.execution.budget import Limits
 
 Answer = Rollout | float | None
 Evaluate = Callable[[Harness, list[Any]], Sequence[Answer] | Awaitable[Sequence[Answer]]]

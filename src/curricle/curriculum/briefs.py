@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
-from curricle._items import as_text
-from curricle._models.tokens import clip, count_tokens
-from curricle._records import Harness, Item, Rollout
-from curricle._secrets import redact
-from curricle._wording import counted
 from curricle.bandit.arms import Arm, Attempt
 from curricle.bandit.history import Run
+from curricle.core.items import as_text
+from curricle.core.records import Harness, Item, Rollout
+from curricle.core.secrets import redact
+from curricle.core.wording import counted
 from curricle.curriculum import facts
-from curricle.curriculum.records import Brief, Example
+from curricle.curriculum.interface import Brief, Example
 from curricle.curriculum.state import State
 from curricle.curriculum.triage import Triage
+from curricle.llm.tokens import clip, count_tokens
 
 _FAILURES, _PASSES, _PATCHES = 20, 3, 3
 _TOKENS = 5000  # For the examples beyond the batch, so that a small model's context holds the brief.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from curricle._errors import InputError
-from curricle._records import SEED, Event, Harness
+from curricle.core.errors import InputError
+from curricle.core.records import SEED, Event, Harness
 from curricle.evaluation.score import Score
 from curricle.store import summaries
 from curricle.store.database import Database

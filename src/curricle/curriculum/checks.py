@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import fmean
 
-from curricle._records import Split
-from curricle._wording import counted
+from curricle.core.records import Split
+from curricle.core.wording import counted
 from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.evidence import SAME, Key
-from curricle.curriculum.record import Record
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
 

@@ -8,8 +8,8 @@ from statistics import fmean
 
 import numpy as np
 
-from curricle._lineage import Lineage
-from curricle._records import SEED, Split
+from curricle.core.lineage import Lineage
+from curricle.core.records import SEED, Split
 from curricle.evaluation import model
 from curricle.evaluation.model import Normal
 

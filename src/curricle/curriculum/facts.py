@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from curricle._records import Split
 from curricle.bandit.arms import Attempt
+from curricle.core.records import Split
 
 
 @dataclass(frozen=True)

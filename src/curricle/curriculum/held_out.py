@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from statistics import fmean
 
-from curricle._errors import OverBudget
-from curricle._items import some
-from curricle._records import SEED, Item, Setup, digest
-from curricle._spending.ledger import Ledger
+from curricle.core.errors import OverBudget
+from curricle.core.items import some
+from curricle.core.records import SEED, Item, Setup, digest
 from curricle.curriculum import recheck
-from curricle.curriculum.records import HeldOut, Score
+from curricle.curriculum.interface import HeldOut, Score
 from curricle.evaluation.gate.intervals import mean_interval, paired_interval
+from curricle.execution.ledger import Ledger
 from curricle.store.database import storable
 
 _EVALUATOR, _TESTING = "test evaluator", "testing"

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from curricle._errors import InputError
-from curricle._items import fingerprint, some, splits
-from curricle._records import Setup, digest, texts
-from curricle._spending.budget import Limits
+from curricle.core.errors import InputError
+from curricle.core.items import fingerprint, some, splits
+from curricle.core.records import Setup, digest, texts
 from curricle.curriculum.recheck import note_evaluator
 from curricle.curriculum.settings import Settings
+from curricle.execution.budget import Limits
 from curricle.store import inputs
 from curricle.store.database import Database, storable, to_json
 from curricle.store.splits import leave_out_seen, recorded_splits

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from curricle._records import Event, Harness, Setup
-from curricle._spending.budget import Limits
+from curricle.core.records import Event, Harness, Setup
+from curricle.curriculum.interface import Brief, Patch, Result, Verdict
 from curricle.curriculum.patches import Propose
-from curricle.curriculum.records import Brief, Patch, Result, Verdict
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
+from curricle.execution.budget import Limits
 
 
 def optimize(

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from curricle._records import SEED, Event
-from curricle._wording import counted
+from curricle.core.records import SEED, Event
+from curricle.core.wording import counted
 
 SEED_WON = "No candidate was shown to be better than the seed, so the seed is returned."
 TOO_FEW = (

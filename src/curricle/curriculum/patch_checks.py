@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from curricle._records import Harness, texts
-from curricle._secrets import keys_in
+from curricle.core.records import Harness, texts
+from curricle.core.secrets import keys_in
 from curricle.curriculum.settings import Settings
 
 _CODE_FILE = re.compile(r"\.(py|[cm]?[jt]sx?|(ba|z)?sh|ps1|go|rs|java|kt|rb|pl|php|lua|cs|[ch](pp)?|cc|cu|s?css|tex)$")

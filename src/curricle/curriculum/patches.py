@@ -8,16 +8,16 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
-from curricle._checks import check_number, is_number
-from curricle._items import check_harness
-from curricle._line_diff import changed_lines
-from curricle._records import SEED, Harness, Journal, digest
-from curricle._retries import retrying
-from curricle._secrets import redact
-from curricle._spending.ledger import Ledger
+from curricle.core.arguments import check_number, is_number
+from curricle.core.items import check_harness
+from curricle.core.line_diff import changed_lines
+from curricle.core.records import SEED, Harness, Journal, digest
+from curricle.core.retries import retrying
+from curricle.core.secrets import redact
+from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.patch_checks import new_key
-from curricle.curriculum.records import Brief, Patch
 from curricle.curriculum.settings import Settings
+from curricle.execution.ledger import Ledger
 from curricle.store.journal import StoredJournal
 
 Propose = Callable[[Brief, Journal], Patch]

@@ -13,7 +13,7 @@ from curricle.bandit.history import Run
 from curricle.curriculum import facts
 from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.policies import Policies
-from curricle.curriculum.record import Record
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
 from curricle.patterns.edits import ManualDecision

@@ -9,7 +9,7 @@ from curricle.bandit.arms import Attempt
 from curricle.bandit.history import Run
 from curricle.curriculum import facts
 from curricle.curriculum.briefs import Briefs
-from curricle.curriculum.record import Record
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.triage import Triage
 

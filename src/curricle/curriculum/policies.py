@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from curricle._errors import InputError
 from curricle.bandit import published
 from curricle.bandit.arms import Decision, Explorer, Odds, Priority, Rater, Situation
 from curricle.bandit.evidence import Memory, evidence_priority, rate_from_evidence, sparing
+from curricle.core.errors import InputError
 from curricle.curriculum.settings import Settings
 
 if TYPE_CHECKING:
-    from curricle._models.chat import ChatClient
+    from curricle.llm.chat import ChatClient
 
 
 class Policies:
@@ -102,6 +102,6 @@ class Policies:
     def _client(self) -> ChatClient | None:
         if self._settings.judge is None:
             return None
-        from curricle._models.chat import ChatClient
+        from curricle.llm.chat import ChatClient
 
         return ChatClient(self._settings.judge, self._journal)

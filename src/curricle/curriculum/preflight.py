@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 
-from curricle._errors import InputError
-from curricle._items import check_setup, some
-from curricle._records import Model, Setup
-from curricle._spending.budget import Limits
+from curricle.core.errors import InputError
+from curricle.core.items import check_setup, some
+from curricle.core.records import Model, Setup
 from curricle.curriculum.allocation import check_budget
 from curricle.curriculum.settings import Settings
+from curricle.execution.budget import Limits
 
 
 def check_search(setup: Setup, settings: Settings, limits: Limits) -> None:

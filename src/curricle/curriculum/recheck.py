@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
-from curricle._errors import OverBudget
-from curricle._items import some, splits
-from curricle._records import SEED, Setup, digest
-from curricle._spending.ledger import Ledger
+from curricle.core.errors import OverBudget
+from curricle.core.items import some, splits
+from curricle.core.records import SEED, Setup, digest
+from curricle.execution.ledger import Ledger
 from curricle.store.database import Database, storable
 from curricle.store.exclusions import excluded
 from curricle.store.rollouts import RolloutTable, Scored

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from curricle._records import SEED, Rollout
-from curricle._spending.ledger import Ledger
-from curricle.curriculum.records import Kept, Result
+from curricle.core.records import SEED, Rollout
+from curricle.curriculum.interface import Kept, Result
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.state import State
 from curricle.curriculum.triage import Triage
+from curricle.execution.ledger import Ledger
 
 
 class Results:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from curricle._records import Item, Rollout, Split
-from curricle._spending.ledger import Ledger
 from curricle.bandit.history import Run
+from curricle.core.records import Item, Rollout, Split
 from curricle.curriculum import facts
-from curricle.curriculum.record import Record
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.triage import Triage, fitting_pass_mark
+from curricle.execution.ledger import Ledger
 
 _ENOUGH_FOR_A_MARK = 12  # Scenarios that all score the same before that score is taken for a failure.
 

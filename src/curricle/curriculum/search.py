@@ -12,33 +12,33 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NoReturn, Self
 
-from curricle._checks import check_number
-from curricle._errors import InputError, OverBudget, Paused, StoreError
-from curricle._records import SEED, Event, Harness, Item, Rollout, Setup, Split
-from curricle._spending.budget import Limits
-from curricle._spending.ledger import Ledger
+from curricle.core.arguments import check_number
+from curricle.core.errors import InputError, OverBudget, Paused, StoreError
+from curricle.core.records import SEED, Event, Harness, Item, Rollout, Setup, Split
 from curricle.curriculum import facts, identity, recheck
 from curricle.curriculum.acceptance import Acceptance
 from curricle.curriculum.allocation import Allocation, expected_patches
-from curricle.curriculum.batches import DefaultPlanner
 from curricle.curriculum.briefs import Briefs
 from curricle.curriculum.checks import Checks
 from curricle.curriculum.held_out import held_out
+from curricle.curriculum.interface import Brief, Kept, Patch, Result, Verdict
+from curricle.curriculum.methods.default import DefaultPlanner
+from curricle.curriculum.methods.published import OrderedPlanner, PublishedPlanner
 from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import Patches, candidate_id
 from curricle.curriculum.planner import NothingLeft
 from curricle.curriculum.plans import Plans
 from curricle.curriculum.policies import Policies
 from curricle.curriculum.preflight import check_search, warn_of_unpriced_models
-from curricle.curriculum.published import OrderedPlanner, PublishedPlanner
-from curricle.curriculum.record import Record
-from curricle.curriculum.records import Brief, Kept, Patch, Result, Verdict
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.results import Results
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.steering import Steering
 from curricle.curriculum.triage import Triage
+from curricle.execution.budget import Limits
+from curricle.execution.ledger import Ledger
 from curricle.patterns.book import PatternBook
 from curricle.store.events import add_aside
 from curricle.store.exclusions import excluded

@@ -10,13 +10,13 @@ from itertools import combinations, takewhile
 from statistics import fmean
 from typing import Protocol
 
-from curricle._errors import OverBudget
-from curricle._records import SEED
+from curricle.core.errors import OverBudget
+from curricle.core.records import SEED
 from curricle.curriculum import facts
 from curricle.curriculum.allocation import Allocation, validation_share
 from curricle.curriculum.checks import Checks
 from curricle.curriculum.evidence import SAME
-from curricle.curriculum.record import Record
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
 from curricle.evaluation.gate.intervals import mean_interval

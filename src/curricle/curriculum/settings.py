@@ -10,10 +10,10 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from curricle._checks import check_number, is_number
-from curricle._errors import InputError, suggest
-from curricle._records import Model
 from curricle.bandit.arms import Explorer, Order, Priority
+from curricle.core.arguments import check_number, is_number
+from curricle.core.errors import InputError, suggest
+from curricle.core.records import Model
 
 METHODS = ("default", "activesaddler")
 ARMS = ("pattern", "category", "scenario")

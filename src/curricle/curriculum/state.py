@@ -6,10 +6,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from curricle._lineage import Lineage
-from curricle._records import SEED, Rating, Split, digest
 from curricle.bandit.history import History, Run
 from curricle.bandit.statistics import ArmStatistics
+from curricle.core.lineage import Lineage
+from curricle.core.records import SEED, Rating, Split, digest
 from curricle.curriculum import facts
 from curricle.curriculum.evidence import Estimates, Evidence, Key
 

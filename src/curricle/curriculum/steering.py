@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from curricle._errors import InputError, OverBudget
-from curricle._items import some
-from curricle._records import SEED, Harness, Setup
-from curricle._secrets import redact
-from curricle._spending.ledger import Ledger
+from curricle.core.errors import InputError, OverBudget
+from curricle.core.items import some
+from curricle.core.records import SEED, Harness, Setup
+from curricle.core.secrets import redact
 from curricle.curriculum import facts
 from curricle.curriculum.acceptance import Acceptance
 from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.candidates import find_candidate
+from curricle.curriculum.interface import Brief, Failure, Patch
 from curricle.curriculum.patches import candidate_id
-from curricle.curriculum.record import Record
-from curricle.curriculum.records import Brief, Failure, Patch
+from curricle.curriculum.recorder import Record
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.triage import Triage
+from curricle.execution.ledger import Ledger
 
 FINISHED_BY_HAND = "The search was finished by hand."
 _GUESSED_BRIEFS = 2  # The price of a brief is guessed at first. The guess counts as this many real ones.

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from curricle._records import Item, Rollout, Source, Trial
 from curricle.bandit.arms import Arm
 from curricle.bandit.history import Run
+from curricle.core.records import Item, Rollout, Source, Trial
 from curricle.curriculum.state import State
 from curricle.patterns import life_cycle
 from curricle.patterns.book import PatternBook

@@ -16,10 +16,10 @@ from dspy.teleprompt.gepa.gepa_flex_utils import enumerate_flex_submodules
 from dspy.teleprompt.gepa.gepa_utils import DspyAdapter
 from gepa.core.adapter import EvaluationBatch
 
-from curricle._awaiting import Blocking
-from curricle._items import as_text
-from curricle._outages import is_outage
-from curricle._records import Harness, digest
+from curricle.core.awaiting import Blocking
+from curricle.core.items import as_text
+from curricle.core.outages import is_outage
+from curricle.core.records import Harness, digest
 from curricle.curriculum.settings import Settings
 from curricle.dspy._calls import Calls
 from curricle.dspy._metric import Metric

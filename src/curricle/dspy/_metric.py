@@ -10,8 +10,8 @@ from typing import Any
 
 import dspy
 
-from curricle._awaiting import Blocking
-from curricle._items import as_text
+from curricle.core.awaiting import Blocking
+from curricle.core.items import as_text
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from dspy.teleprompt.gepa.gepa_flex_utils import enumerate_flex_submodules
 from dspy.teleprompt.gepa.gepa_utils import LoggerAdapter
 from gepa.core.data_loader import DataLoader
 
-from curricle._errors import InputError, suggest
-from curricle._items import check_harness
-from curricle._secrets import declare_key
+from curricle.core.errors import InputError, suggest
+from curricle.core.items import check_harness
+from curricle.core.secrets import declare_key
 from curricle.curriculum.settings import Settings
 from curricle.dspy._adapter import ProgramAdapter
 from curricle.dspy._results import detailed_results

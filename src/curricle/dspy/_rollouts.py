@@ -14,16 +14,16 @@ from dspy.primitives.code_interpreter import CodeInterpreterError
 from dspy.teleprompt.bootstrap_trace import FailedPrediction
 from dspy.utils import exceptions
 
-from curricle._awaiting import awaited
-from curricle._errors import InputError
-from curricle._items import as_text, plain_value
-from curricle._outages import Fault, classify, is_outage, labelled
-from curricle._records import Harness, Item, Rollout, Split, digest
-from curricle._secrets import redact
-from curricle._spending.answers import lost_to
+from curricle.core.awaiting import awaited
+from curricle.core.errors import InputError
+from curricle.core.items import as_text, plain_value
+from curricle.core.outages import Fault, classify, is_outage, labelled
+from curricle.core.records import Harness, Item, Rollout, Split, digest
+from curricle.core.secrets import redact
 from curricle.curriculum.settings import Settings
 from curricle.dspy._calls import Calls
 from curricle.dspy._metric import Metric, Scored, mismatch
+from curricle.execution.answers import lost_to
 from curricle.gepa._one_by_one import one_by_one
 from curricle.gepa._rollouts import TracedCrash
 from curricle.store.rollouts import Recorded

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.tools import TOOL_ENV, Tool, last_words
-from curricle._errors import Outage
-from curricle._runners.process import run_command
+from curricle.agent_benchmarks.tools import TOOL_ENV, Tool, last_words
+from curricle.core.errors import Outage
+from curricle.execution.process import run_command
 
 ARE = Tool("ARE", "meta-agents-research-environments", "1.2.0", pythons=("3.11", "3.12"), command="gaia2")
 

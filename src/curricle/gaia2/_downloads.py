@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from curricle._benchmarks.tools import fetched_once
-from curricle._errors import InputError, Outage
+from curricle.agent_benchmarks.tools import fetched_once
+from curricle.core.errors import InputError, Outage
 from curricle.gaia2._are import ask_are
 from curricle.gaia2._scenarios import CAPABILITIES
 

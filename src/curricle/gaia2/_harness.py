@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
-from curricle._records import Harness
+from curricle.core.records import Harness
 
 PROMPT = "system_prompt.md"
 TOOLS = "tool_descriptions.md"

@@ -2,8 +2,8 @@
 
 from pydantic import Field, NonNegativeInt
 
-from curricle._benchmarks.options import Endpoint, Selection
-from curricle._readers.config_tables import Table
+from curricle.agent_benchmarks.options import Endpoint, Selection
+from curricle.readers.config_tables import Table
 
 DATASET = "meta-agents-research-environments/gaia2"
 

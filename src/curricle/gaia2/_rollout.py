@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.options import Endpoint
-from curricle._errors import Outage
-from curricle._outages import Fault, classify_response, is_moderated, labelled
-from curricle._readers.are import verdict_on_history
-from curricle._readers.messages import conversation
-from curricle._records import Harness, Item, Rollout
-from curricle._secrets import redact
+from curricle.agent_benchmarks.options import Endpoint
+from curricle.core.errors import Outage
+from curricle.core.outages import Fault, classify_response, is_moderated, labelled
+from curricle.core.records import Harness, Item, Rollout
+from curricle.core.secrets import redact
 from curricle.gaia2._are import ask_are
 from curricle.gaia2._harness import PROMPT, tool_descriptions
 from curricle.gaia2._options import Gaia2Options
+from curricle.readers.are import verdict_on_history
+from curricle.readers.messages import conversation
 
 _START_SECONDS = 300  # For loading ARE and the scenario, which the scenario's own limit does not count.
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.tools import cache_folder
-from curricle._errors import InputError
-from curricle._readers.json_files import read_json
-from curricle._records import digest
+from curricle.agent_benchmarks.tools import cache_folder
+from curricle.core.errors import InputError
+from curricle.core.records import digest
+from curricle.readers.json_files import read_json
 
 CAPABILITIES = ("adaptability", "ambiguity", "execution", "search", "time")
 _UNIVERSE = re.compile(r"universe_(\d+)")

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.options import existing_folder
-from curricle._benchmarks.splits import Splits, count_splits, read_splits, refuse_overlap, selections_in
-from curricle._errors import InputError
-from curricle._records import Item, Setup
-from curricle._runners.pool import PoolRunner
+from curricle.agent_benchmarks.options import existing_folder
+from curricle.agent_benchmarks.splits import Splits, count_splits, read_splits, refuse_overlap, selections_in
+from curricle.core.errors import InputError
+from curricle.core.records import Item, Setup
+from curricle.execution.pool import PoolRunner
 from curricle.gaia2._are import ARE, ask_are
 from curricle.gaia2._downloads import download_files, download_scenarios
 from curricle.gaia2._harness import build_harness, check_harness

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from curricle._benchmarks.splits import Splits
-from curricle._errors import InputError
-from curricle._records import digest
+from curricle.agent_benchmarks.splits import Splits
+from curricle.core.errors import InputError
+from curricle.core.records import digest
 from curricle.gaia2._scenarios import Scenario
 from curricle.store.splits import SPLITS
 

@@ -13,8 +13,8 @@ from typing import Any
 from gepa.core.result import GEPAResult
 from gepa.utils import MaxCandidateProposalsStopper
 
-from curricle._errors import InputError
-from curricle._secrets import redact
+from curricle.core.errors import InputError
+from curricle.core.secrets import redact
 from curricle.curriculum.settings import Settings
 from curricle.gepa import _arguments
 from curricle.gepa._models import ReflectionModel, UnusableReply

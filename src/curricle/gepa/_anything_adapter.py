@@ -15,12 +15,12 @@ from gepa.adapters.optimize_anything_adapter.optimize_anything_adapter import (
 )
 from gepa.optimize_anything import EngineConfig, EvaluatorWrapper, LogContext, get_log_context, set_log_context
 
-from curricle._awaiting import Blocking, awaited
-from curricle._checks import check_number
-from curricle._errors import CurricleError
-from curricle._items import as_text
-from curricle._outages import is_outage
-from curricle._records import Harness, Item, Rollout, Split
+from curricle.core.arguments import check_number
+from curricle.core.awaiting import Blocking, awaited
+from curricle.core.errors import CurricleError
+from curricle.core.items import as_text
+from curricle.core.outages import is_outage
+from curricle.core.records import Harness, Item, Rollout, Split
 from curricle.curriculum.settings import Settings
 from curricle.gepa._one_by_one import one_by_one
 from curricle.gepa._rollouts import AdapterRunner, TracedCrash

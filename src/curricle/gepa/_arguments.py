@@ -11,11 +11,11 @@ from typing import Any
 import gepa.api
 from gepa.core.data_loader import DataLoader
 
-from curricle._awaiting import Blocking
-from curricle._errors import InputError, suggest
-from curricle._items import as_items, check_harness, fingerprint
-from curricle._records import Item, Split
-from curricle._secrets import declare_key
+from curricle.core.awaiting import Blocking
+from curricle.core.errors import InputError, suggest
+from curricle.core.items import as_items, check_harness, fingerprint
+from curricle.core.records import Item, Split
+from curricle.core.secrets import declare_key
 from curricle.curriculum.settings import Settings
 from curricle.gepa._log import warn
 

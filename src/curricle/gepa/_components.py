@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from curricle._awaiting import awaited
-from curricle.curriculum.records import Brief, Patch
+from curricle.core.awaiting import awaited
+from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from curricle._records import Harness
+from curricle.core.records import Harness
+from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.loop import ask_for_patches
-from curricle.curriculum.records import Brief, Patch
 from curricle.curriculum.search import Search
 from curricle.gepa._components import Aim, least_tried
 from curricle.gepa._observers import Observers

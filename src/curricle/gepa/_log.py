@@ -6,8 +6,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from curricle._records import Event
-from curricle._secrets import plain, redact
+from curricle.core.records import Event
+from curricle.core.secrets import plain, redact
 from curricle.curriculum.notices import Notices
 
 

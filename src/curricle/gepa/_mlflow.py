@@ -8,8 +8,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from curricle._outages import classify_text, labelled
-from curricle._records import Harness, Item, Rollout
+from curricle.core.outages import classify_text, labelled
+from curricle.core.records import Harness, Item, Rollout
 from curricle.gepa._rollouts import AdapterRunner
 from curricle.gepa._state import Result, SearchState, means
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from gepa.lm import LM
 
-from curricle._awaiting import awaited
-from curricle._models.replies import finish, without_reasoning
+from curricle.core.awaiting import awaited
+from curricle.llm.replies import finish, without_reasoning
 
 CUT_OFF = "the reflection model's reply was cut off; ask for a shorter text, or raise its max_tokens"
 _FENCE = "```"

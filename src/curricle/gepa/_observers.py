@@ -10,8 +10,8 @@ from gepa.core.callbacks import notify_callbacks
 from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal
 from tqdm import tqdm
 
-from curricle._records import Item, Rollout
-from curricle.curriculum.records import Brief, Verdict
+from curricle.core.records import Item, Rollout
+from curricle.curriculum.interface import Brief, Verdict
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import Data, Loader
 from curricle.gepa._log import Log

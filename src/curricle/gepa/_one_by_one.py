@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from curricle._records import Harness, Item, Rollout
-from curricle._runners.pool import PoolRunner, RunOne
-from curricle._spending.batches import while_allowed
+from curricle.core.records import Harness, Item, Rollout
+from curricle.execution.batches import while_allowed
+from curricle.execution.pool import PoolRunner, RunOne
 
 
 def one_by_one(run_one: RunOne, slots: int, harness: Harness, items: Sequence[Item]) -> Iterator[dict[int, Rollout]]:

@@ -8,12 +8,12 @@ from typing import Any
 from gepa.core.result import GEPAResult
 from gepa.utils import FileStopper
 
-from curricle._errors import InputError
-from curricle._items import check_harness
-from curricle._records import Setup
-from curricle._spending.budget import Limits
+from curricle.core.errors import InputError
+from curricle.core.items import check_harness
+from curricle.core.records import Setup
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
+from curricle.execution.budget import Limits
 from curricle.gepa import _arguments
 from curricle.gepa._iterations import Iterations
 from curricle.gepa._log import Log

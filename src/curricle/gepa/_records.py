@@ -8,10 +8,10 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from curricle._awaiting import awaited
-from curricle._errors import CurricleError
-from curricle._writer_view import without_keys
-from curricle.curriculum.records import Brief, Example
+from curricle.core.awaiting import awaited
+from curricle.core.errors import CurricleError
+from curricle.core.writer_view import without_keys
+from curricle.curriculum.interface import Brief, Example
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch
 

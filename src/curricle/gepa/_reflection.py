@@ -13,13 +13,13 @@ from gepa.lm import LM
 from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal, StatelessReflectionLM
 from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
-from curricle._awaiting import awaited
-from curricle._errors import CurricleError, InputError
-from curricle._items import check_harness, some
-from curricle._outages import Fault, classify, is_outage
-from curricle._secrets import declare_key, redact
-from curricle._writer_view import for_prompt, masked, unmasked
-from curricle.curriculum.records import Brief, Patch
+from curricle.core.awaiting import awaited
+from curricle.core.errors import CurricleError, InputError
+from curricle.core.items import check_harness, some
+from curricle.core.outages import Fault, classify, is_outage
+from curricle.core.secrets import declare_key, redact
+from curricle.core.writer_view import for_prompt, masked, unmasked
+from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import say_ignored
 from curricle.gepa._models import ReflectionModel, UnusableReply

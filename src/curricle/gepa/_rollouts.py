@@ -12,12 +12,12 @@ from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 from gepa.core.adapter import EvaluationBatch
 from gepa.lm import LM
 
-from curricle._awaiting import awaited
-from curricle._errors import InputError
-from curricle._items import as_text, plain_value
-from curricle._records import Harness, Item, Rollout, Split
-from curricle._spending.answers import Crashed, lost_to
+from curricle.core.awaiting import awaited
+from curricle.core.errors import InputError
+from curricle.core.items import as_text, plain_value
+from curricle.core.records import Harness, Item, Rollout, Split
 from curricle.curriculum.settings import Settings
+from curricle.execution.answers import Crashed, lost_to
 from curricle.gepa._models import TaskModel
 from curricle.store.rollouts import Recorded
 

@@ -12,8 +12,8 @@ from typing import Any
 from gepa.core.result import GEPAResult
 from gepa.core.state import GEPAState, ValsetEvaluation
 
-from curricle._records import Harness
-from curricle.curriculum.records import Kept
+from curricle.core.records import Harness
+from curricle.curriculum.interface import Kept
 from curricle.curriculum.settings import Settings
 from curricle.gepa._rollouts import evaluation_batch, in_users_units
 

@@ -11,7 +11,7 @@ from gepa.logging.experiment_tracker import create_experiment_tracker
 from gepa.proposer.reflective_mutation.reflection_lm import ReflectionProposal
 from gepa.visualization import candidate_tree_html
 
-from curricle._secrets import redact
+from curricle.core.secrets import redact
 from curricle.gepa._state import SearchState
 
 

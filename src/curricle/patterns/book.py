@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from curricle._models.embedders import Embedder, load_embedder
-from curricle._records import Journal, Model, Rating, Trial
+from curricle.core.records import Journal, Model, Rating, Trial
+from curricle.llm.embedders import Embedder, load_embedder
 from curricle.patterns.edits import ManualDecision, apply_edits
 from curricle.patterns.masking import ends
 from curricle.patterns.offline import MAX_EXEMPLARS, OfflineExtractor, settle
@@ -24,7 +24,7 @@ from curricle.store import patterns as tables
 from curricle.store.database import Database, storable, to_json
 
 if TYPE_CHECKING:
-    from curricle._models.chat import ChatClient
+    from curricle.llm.chat import ChatClient
     from curricle.patterns.model_extractor import NewPattern
 
 _KEPT_CHARACTERS = 4000
@@ -224,7 +224,7 @@ class PatternBook:
 
     @cached_property
     def _client(self) -> ChatClient:
-        from curricle._models.chat import ChatClient
+        from curricle.llm.chat import ChatClient
 
         assert self._model is not None
         return ChatClient(self._model, self._journal)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from curricle._secrets import redact
+from curricle.core.secrets import redact
 from curricle.patterns.vocabulary import WORD
 
 _FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from curricle._errors import InputError
-from curricle._records import Rating, digest
+from curricle.core.errors import InputError
+from curricle.core.records import Rating, digest
 from curricle.patterns.registry import pattern_id
 from curricle.patterns.storage import load_registry, load_symptoms, saved_step
 from curricle.patterns.symptoms import Symptoms
@@ -146,7 +146,7 @@ def _checked_label(label: str) -> str:
 
 
 def _odd_half(symptoms: dict[str, Symptoms]) -> set[str]:
-    from curricle._models.embedders import load_embedder
+    from curricle.llm.embedders import load_embedder
     from curricle.patterns.features import Observed
     from curricle.patterns.offline import odd_half
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from curricle._records import Rating
+from curricle.core.records import Rating
 from curricle.patterns.registry import Evidence, Pattern, Registry
 
 Data = dict[str, Any]

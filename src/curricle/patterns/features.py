@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from curricle._models.embedders import Vectors
+from curricle.llm.embedders import Vectors
 from curricle.patterns.differences import Trait
 from curricle.patterns.masking import cut_values
 from curricle.patterns.symptoms import Symptoms

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from curricle._records import Model, Trial, Unreadable, digest
+from curricle.core.records import Model, Trial, Unreadable, digest
 from curricle.patterns.book import PatternBook
 from curricle.patterns.life_cycle import status
 from curricle.patterns.storage import observed_shares

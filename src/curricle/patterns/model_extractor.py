@@ -11,10 +11,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from curricle._models.chat import Answer, ChatClient, ModelFailure, quote
-from curricle._models.embedders import Embedder
-from curricle._models.tokens import clip, count_tokens
-from curricle._records import Trial
+from curricle.core.records import Trial
+from curricle.llm.chat import Answer, ChatClient, ModelFailure, quote
+from curricle.llm.embedders import Embedder
+from curricle.llm.tokens import clip, count_tokens
 from curricle.patterns.model_extractor_evidence import evidence
 
 _SHORTLIST = 8

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, islice
 from typing import Any
 
-from curricle._models.chat import quote
-from curricle._models.tokens import count_tokens
-from curricle._records import Trial
-from curricle._secrets import redact
+from curricle.core.records import Trial
+from curricle.core.secrets import redact
+from curricle.llm.chat import quote
+from curricle.llm.tokens import count_tokens
 
 _SURE_ERROR = re.compile(
     r"(?:Error|Exception)\b|\b(?:ERROR|FATAL|FAILED|Traceback)\b"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from curricle._models.chat import Answer, ChatClient, ModelFailure
-from curricle._models.embedders import Embedder
-from curricle._records import digest
+from curricle.core.records import digest
+from curricle.llm.chat import Answer, ChatClient, ModelFailure
+from curricle.llm.embedders import Embedder
 from curricle.patterns.claims import MIXED
 from curricle.patterns.features import Observed
 from curricle.patterns.labels import typical, unused

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from curricle._models.embedders import Vectors
+from curricle.llm.embedders import Vectors
 from curricle.patterns.features import Features
 from curricle.patterns.symptoms import Symptoms
 

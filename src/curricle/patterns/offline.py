@@ -12,8 +12,8 @@ from itertools import islice
 
 import numpy as np
 
-from curricle._models.embedders import Embedder
-from curricle._records import digest
+from curricle.core.records import digest
+from curricle.llm.embedders import Embedder
 from curricle.patterns.clustering import Floats, bisect, cluster
 from curricle.patterns.constraints import part_distinct_messages
 from curricle.patterns.features import Features, Observed, Passes

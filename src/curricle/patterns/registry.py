@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from curricle._errors import InputError
-from curricle._records import Rating, digest
+from curricle.core.errors import InputError
+from curricle.core.records import Rating, digest
 
 
 @dataclass

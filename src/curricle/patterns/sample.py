@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from curricle._models.embedders import Embedder, Vectors
-from curricle._records import Trial, digest
+from curricle.core.records import Trial, digest
+from curricle.llm.embedders import Embedder, Vectors
 from curricle.patterns.features import Features, Passes
 from curricle.patterns.symptoms import Symptoms, read_symptoms
 from curricle.store import patterns as tables

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cache
 
-from curricle._records import Rating
+from curricle.core.records import Rating
 from curricle.patterns.edits import apply_edits
 from curricle.patterns.registry import Evidence, Pattern, Registry
 from curricle.patterns.symptoms import Symptoms

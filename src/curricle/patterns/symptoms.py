@@ -7,8 +7,8 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from curricle._records import Trial
-from curricle._secrets import redact
+from curricle.core.records import Trial
+from curricle.core.secrets import redact
 from curricle.patterns.calls import call_traits, calls_in_messages, calls_in_text
 from curricle.patterns.differences import Trait, as_text, differences, parsed
 from curricle.patterns.feedback import SHORT_MESSAGE, Feedback, read_feedback

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from curricle._records import Rating
-from curricle._wording import counted
+from curricle.core.records import Rating
+from curricle.core.wording import counted
 from curricle.patterns.claims import bears_out, with_count
 from curricle.patterns.life_cycle import activity
 from curricle.patterns.registry import Registry

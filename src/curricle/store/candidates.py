@@ -15,10 +15,10 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import islice, product
 
-from curricle._errors import InputError, StoreError
-from curricle._key_shapes import is_word
-from curricle._records import MODE, SEED, Harness, digest, texts
-from curricle._secrets import conceal, keys_in, remember_key, secret_spans
+from curricle.core.errors import InputError, StoreError
+from curricle.core.key_shapes import is_word
+from curricle.core.records import MODE, SEED, Harness, digest, texts
+from curricle.core.secrets import conceal, keys_in, remember_key, secret_spans
 from curricle.store.database import Database
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

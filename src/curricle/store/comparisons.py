@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from curricle._records import Split
+from curricle.core.records import Split
 from curricle.store.database import Database
 
 

@@ -15,8 +15,8 @@ from typing import Any, Literal, Self
 
 from filelock import FileLock, Timeout
 
-from curricle._errors import StoreError
-from curricle._secrets import guarded_json, redact
+from curricle.core.errors import StoreError
+from curricle.core.secrets import guarded_json, redact
 from curricle.store import format_1
 
 FORMAT_VERSION = 3

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from curricle._items import fingerprint
-from curricle._records import Item, Split
+from curricle.core.items import fingerprint
+from curricle.core.records import Item, Split
 from curricle.store.database import Database, storable
 
 

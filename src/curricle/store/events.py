@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 
-from curricle._records import Event
+from curricle.core.records import Event
 from curricle.store.database import Database, to_json
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from curricle._errors import InputError
-from curricle._items import some
+from curricle.core.errors import InputError
+from curricle.core.items import some
 from curricle.store.database import Database, storable
 
 

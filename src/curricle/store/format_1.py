@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from curricle._records import SEED, Event, digest
-from curricle._secrets import guarded_json
+from curricle.core.records import SEED, Event, digest
+from curricle.core.secrets import guarded_json
 
 _CUT_SHORT = ("The stopper ", "The result was asked for")
 _PLANNING = ("draw", "pull", "order")

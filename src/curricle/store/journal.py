@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from curricle._errors import OverBudget
-from curricle._secrets import concealed_json
+from curricle.core.errors import OverBudget
+from curricle.core.secrets import concealed_json
 from curricle.store.database import Database
 
 # A patch's own row is charged only what the model calls behind it were not. Its whole price is in its value.

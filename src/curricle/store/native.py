@@ -12,7 +12,15 @@ from typing import Any
 
 import cloudpickle
 
-from curricle._secrets import redact_bytes
+from curricle.core.secrets import redact_bytes
+
+# A pickle names each class by its module. These held the public records and errors in formats 1 and 2.
+_MOVED = {"curricle._records": "curricle.core.records", "curricle._errors": "curricle.core.errors"}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MOVED.get(module, module), name)
 
 
 class _Forgiving(cloudpickle.Pickler):
@@ -55,7 +63,7 @@ def unpack(packed: bytes | None) -> Any:
         return None
     try:
         data = zlib.decompress(packed)
-        return pickle.loads(data) if data.startswith(pickle.PROTO) else json.loads(data)
+        return _Unpickler(io.BytesIO(data)).load() if data.startswith(pickle.PROTO) else json.loads(data)
     except Exception:
         return None
 

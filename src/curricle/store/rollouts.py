@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from curricle._records import Rollout, Split, digest
+from curricle.core.records import Rollout, Split, digest
 from curricle.store import native
 from curricle.store.database import Database, storable, to_json
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 
-from curricle._items import some
-from curricle._records import Item, Split
+from curricle.core.items import some
+from curricle.core.records import Item, Split
 from curricle.store.database import Database, storable
 
 Splits = Mapping[Split, Sequence[Item]]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from curricle._records import Item, Split
+from curricle.core.records import Item, Split
 from curricle.store.database import Database
 from curricle.store.splits import recorded_splits, unseen
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from curricle._benchmarks.tools import TOOL_ENV, Tool, fetched_once, last_words
-from curricle._errors import InputError
-from curricle._readers.text import read_text
-from curricle._runners.process import Finished, run_command
+from curricle.agent_benchmarks.tools import TOOL_ENV, Tool, fetched_once, last_words
+from curricle.core.errors import InputError
+from curricle.execution.process import Finished, run_command
+from curricle.readers.text import read_text
 
 HARBOR = Tool("Harbor", "harbor", "0.26.0", pythons=("3.12", "3.13"), command="terminal-bench")
 _CLEANUP_SECONDS = 30  # When it is stopped, Harbor removes its containers.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from string import Formatter
 
-from curricle._records import Harness
+from curricle.core.records import Harness
 
 TEMPLATE = "prompt_template.txt"
 PLACEHOLDERS = ("{instruction}", "{terminal_state}")

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field
 
-from curricle._benchmarks.options import Endpoint, Selection
-from curricle._readers.config_tables import Table
+from curricle.agent_benchmarks.options import Endpoint, Selection
+from curricle.readers.config_tables import Table
 
 DATASET = "terminal-bench@2.0"
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.tools import last_words
-from curricle._errors import InputError
-from curricle._outages import Fault, classify_named, labelled
-from curricle._readers.harbor import read_harbor_trial
-from curricle._readers.json_files import read_json
-from curricle._records import Harness, Item, Rollout
-from curricle._runners.process import Finished
-from curricle._secrets import redact
-from curricle._spending.answers import Unfinished
+from curricle.agent_benchmarks.tools import last_words
+from curricle.core.errors import InputError
+from curricle.core.outages import Fault, classify_named, labelled
+from curricle.core.records import Harness, Item, Rollout
+from curricle.core.secrets import redact
+from curricle.execution.answers import Unfinished
+from curricle.execution.process import Finished
+from curricle.readers.harbor import read_harbor_trial
+from curricle.readers.json_files import read_json
 from curricle.terminal_bench._harbor import run_harbor
 from curricle.terminal_bench._harness import to_harbor
 from curricle.terminal_bench._options import TerminalBenchOptions

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from curricle._benchmarks.options import existing_folder
-from curricle._benchmarks.splits import count_splits, read_splits, refuse_overlap, selections_in
-from curricle._errors import InputError
-from curricle._records import Setup
-from curricle._runners.pool import PoolRunner
+from curricle.agent_benchmarks.options import existing_folder
+from curricle.agent_benchmarks.splits import count_splits, read_splits, refuse_overlap, selections_in
+from curricle.core.errors import InputError
+from curricle.core.records import Setup
+from curricle.execution.pool import PoolRunner
 from curricle.store.splits import SPLITS
 from curricle.terminal_bench._harbor import download_tasks, stock_template
 from curricle.terminal_bench._harness import check_harness, from_harbor

@@ -6,10 +6,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from curricle._errors import InputError
-from curricle._readers.config import read_toml
-from curricle._readers.text import read_text
-from curricle._records import Item, digest
+from curricle.core.errors import InputError
+from curricle.core.records import Item, digest
+from curricle.readers.config import read_toml
+from curricle.readers.text import read_text
 
 
 def find_tasks(folder: Path) -> dict[str, Path]:

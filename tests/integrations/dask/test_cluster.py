@@ -14,8 +14,8 @@ import pytest
 from distributed import LocalCluster
 from projects import ROLLOUT, decisions, lines_of, make_project, query, start, wait_until
 
-from curricle._project.config import read_config
-from curricle._project.project import open_project
+from curricle.project.config import read_config
+from curricle.project.project import open_project
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "cluster"
 AGENT = """

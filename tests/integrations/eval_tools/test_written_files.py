@@ -14,8 +14,8 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.scorer import Score, accuracy, match, mean, scorer
 from inspect_ai.solver import solver
 
-from curricle._errors import InputError
-from curricle._readers.scores import read_results
+from curricle.core.errors import InputError
+from curricle.readers.scores import read_results
 
 
 def task_means(path, **options):

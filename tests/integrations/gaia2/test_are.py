@@ -14,7 +14,7 @@ import pytest
 from scripted_server import Reply, ScriptedServer
 
 from curricle import gaia2
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 from curricle.gaia2._are import ARE
 
 SMOKE = Path(__file__).parents[3] / "examples" / "gaia2" / "smoke"

@@ -6,7 +6,7 @@ from gepa.lm import LM
 from scripted_server import Reply
 
 from curricle import Settings
-from curricle._items import as_items
+from curricle.core.items import as_items
 from curricle.gepa._models import ReflectionModel, UnusableReply
 from curricle.gepa._rollouts import AdapterRunner
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from curricle._cli.main import build_app
-from curricle._errors import InputError
-from curricle._models.embedders import load_embedder
+from curricle.cli.main import build_app
+from curricle.core.errors import InputError
+from curricle.llm.embedders import load_embedder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["The tool timed out.", "The request hit the timeout.", "The reply was not valid JSON.", "Malformed JSON."]

@@ -12,7 +12,7 @@ import pytest
 from scripted_server import Reply, ScriptedServer
 
 from curricle import terminal_bench
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 from curricle.terminal_bench._rollout import RunTask
 
 TEMPLATE = "prompt_template.txt"

@@ -10,15 +10,15 @@ import pytest
 from transformers import AutoTokenizer
 
 from curricle import Model
-from curricle._models.chat import Answer, ChatClient, ModelFailure, quote
-from curricle._models.connection import Connection
-from curricle._models.embedders import load_embedder
-from curricle._models.endpoint import Endpoint
-from curricle._models.replies import reply_schema
-from curricle._models.tokens import count_tokens
-from curricle._records import Rating, Trial
 from curricle.bandit.arms import Arm, Situation
 from curricle.bandit.model_judges import model_explorer, model_priority, model_rater
+from curricle.core.records import Rating, Trial
+from curricle.llm.chat import Answer, ChatClient, ModelFailure, quote
+from curricle.llm.connection import Connection
+from curricle.llm.embedders import load_embedder
+from curricle.llm.endpoint import Endpoint
+from curricle.llm.replies import reply_schema
+from curricle.llm.tokens import count_tokens
 from curricle.patterns.model_extractor import KnownPattern, ModelExtractor
 from curricle.patterns.model_extractor_evidence import evidence
 from curricle.store.database import Database

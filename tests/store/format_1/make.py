@@ -1,5 +1,6 @@
 """Made runs.tar.xz, beside this file, with the first release. It stays as it is: a later format gets its own folder.
 
+Run it in a checkout from before 0.2.0, where the tests' helpers use that release's module names:
 PYTHONPATH=FIRST_RELEASE/src:tests:tests/integrations/dspy python tests/store/format_1/make.py
 """
 

@@ -1,5 +1,6 @@
 """Made runs.tar.xz, beside this file, with release f4a2b06. It stays as it is: a later format gets its own folder.
 
+Run it in a checkout from before 0.2.0, where the tests' helpers use that release's module names:
 PYTHONPATH=SECOND_RELEASE/src:tests python tests/store/format_2/make.py
 """
 

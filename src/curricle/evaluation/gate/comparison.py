@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from curricle._checks import check_number, listed
-from curricle._errors import InputError, Outage
-from curricle._wording import counted
+from curricle.core.arguments import check_number, listed
+from curricle.core.errors import InputError, Outage
+from curricle.core.wording import counted
 from curricle.evaluation.gate import betting, intervals
 from curricle.evaluation.gate.betting import may_show_gain, shows_gain
 from curricle.evaluation.gate.pairs import Pairs, Runs, checked_score, recorded_pairs

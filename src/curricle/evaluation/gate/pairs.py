@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 
 Runs = list[float | None]
 """One candidate's rollouts on one task. None is an outage or a blank."""

@@ -6,16 +6,16 @@ import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from curricle._errors import InputError
-from curricle._readers.formats import Origin
-from curricle._readers.options import ReadOptions
-from curricle._readers.result_files import ResultFile
-from curricle._readers.scores import Results, read_results
-from curricle._readers.table_tools import CURRICLE
-from curricle._readers.text import suffix_of
-from curricle._readers.traces import read_traces
-from curricle._readers.values import is_score, quote
-from curricle._records import SEED, Split, Trial
+from curricle.core.errors import InputError
+from curricle.core.records import SEED, Split, Trial
+from curricle.readers.formats import Origin
+from curricle.readers.options import ReadOptions
+from curricle.readers.result_files import ResultFile
+from curricle.readers.scores import Results, read_results
+from curricle.readers.table_tools import CURRICLE
+from curricle.readers.text import suffix_of
+from curricle.readers.traces import read_traces
+from curricle.readers.values import is_score, quote
 from curricle.store.comparisons import scores_by_task
 from curricle.store.database import FILE_NAME, Database
 from curricle.store.events import read_events

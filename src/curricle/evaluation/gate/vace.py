@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from curricle._errors import InputError, Outage, suggest
+from curricle.core.errors import InputError, Outage, suggest
 from curricle.evaluation.gate.comparison import Comparison, Verdict, check_options, checked_tasks, compare
 
 WeightsT = TypeVar("WeightsT")

@@ -10,9 +10,9 @@ from statistics import fmean
 
 import numpy as np
 
-from curricle._errors import InputError, suggest
-from curricle._readers.scores import ScoreTable
+from curricle.core.errors import InputError, suggest
 from curricle.evaluation.validation.validator import METHODS, Validator
+from curricle.readers.scores import ScoreTable
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from curricle._errors import InputError
+from curricle.core.errors import InputError
 from curricle.evaluation.validation.estimators import answered, horvitz_thompson
 from curricle.evaluation.validation.sampling import Floats, Indices, Sample
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from curricle._checks import check_number, listed
-from curricle._errors import InputError, suggest
+from curricle.core.arguments import check_number, listed
+from curricle.core.errors import InputError, suggest
 from curricle.evaluation.validation.estimators import Estimate, Interval
 from curricle.evaluation.validation.presets import PRESETS, Preset
 from curricle.evaluation.validation.racing import Race

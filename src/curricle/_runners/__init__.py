@@ -1,1 +1,0 @@
-"""Running users' commands and functions, here or on a cluster."""

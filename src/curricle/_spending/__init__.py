@@ -1,1 +1,0 @@
-"""Paying for rollouts: once each, under the ceilings, through outages."""

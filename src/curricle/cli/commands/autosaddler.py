@@ -1,0 +1,33 @@
+"""`curricle autosaddler`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curricle.cli.terminal import say
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(autosaddler)
+
+
+def autosaddler(
+    config: Annotated[Path, typer.Argument(help="An AutoSaddler V2 config. It is not changed.")],
+    run_id: Annotated[str, typer.Option(metavar="ID", help="AutoSaddler's name for the run. Repeat it to resume.")],
+    fraction: Annotated[float, typer.Option(help="Share of the development cases to spend on each candidate.")] = 0.2,
+    embedder: Annotated[
+        str, typer.Option(metavar="NAME", help="Groups the failures: auto, onnx, text or sentence-transformers:MODEL.")
+    ] = "auto",
+) -> None:
+    """Run AutoSaddler with curricle's task selection, development subsampling and ranking."""
+    from curricle.autosaddler import run
+
+    result = run(config, run_id=run_id, fraction=fraction, embedder=embedder)
+    interval = " (95% interval {:.3f} to {:.3f})".format(*result.interval) if result.interval else ""
+    say(f"Selected {result.selected_candidate_id} after {result.iterations} iterations.")
+    say(f"Development score {result.development_score:.3f}{interval}. It chose the winner, so it is optimistic.")
+    say(f"To see what failed: curricle patterns ingest {shlex.quote(str(result.run_dir))} --run runs/patterns")
