@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle.bandit.history import History, Run
+from curricle.bandit.history import History
 from curricle.core.lineage import Lineage
-from curricle.core.records import SEED
+from curricle.core.records import SEED, Scored
 
 PARENTS = {"child": SEED, "grandchild": "child", "sibling": SEED}
 PATTERNS = ("dates", "units")
@@ -36,18 +36,18 @@ def view(history, parent):
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.lists(steps, min_size=6, max_size=20))
 def test_a_resumed_search_sees_the_same_failures_in_the_same_order(taken):
-    live, runs, filed = empty_history(), [], {}
+    live, results, filed = empty_history(), [], {}
     for step, (candidate, scenario, passed, found, to_regroup, regrouped, parent) in enumerate(taken):
-        runs.append(Run(scenario, candidate, step, float(passed), f"slot-{step}"))
-        live.add(runs[-1])
-        tags = [] if passed else [(runs[-1].slot, found)]
+        results.append(Scored(candidate, "train", scenario, f"slot-{step}", float(passed), step))
+        live.add(results[-1])
+        tags = [] if passed else [(results[-1].slot, found)]
         for slot, names in [*tags, *((slot, regrouped) for slot in list(filed)[to_regroup:][:1])]:
             filed[slot] = names
             live.tag(slot, names)
 
         resumed = empty_history()
-        for run in runs:
-            resumed.add(run)
+        for scored in results:
+            resumed.add(scored)
         for slot, names in filed.items():
             resumed.tag(slot, names)
         assert view(live, parent) == view(resumed, parent)

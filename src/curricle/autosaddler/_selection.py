@@ -10,10 +10,10 @@ from curricle.autosaddler._config import NAME
 from curricle.autosaddler._interface import Interface
 from curricle.bandit.arms import Arm, Attempt, Outcome, Situation
 from curricle.bandit.evidence import evidence_priority
-from curricle.bandit.history import History, Run
+from curricle.bandit.history import History
 from curricle.bandit.statistics import ArmStatistics
 from curricle.core.lineage import Lineage
-from curricle.core.records import SEED
+from curricle.core.records import SEED, Scored
 from curricle.patterns import life_cycle
 from curricle.patterns.book import PatternBook
 from curricle.readers.autosaddler_runs import SOURCES, observed_trial
@@ -38,7 +38,7 @@ class Training:
         self._seed = ""
         self._parents: dict[str, Sequence[str]] = {}
         self._batch: Mapping[str, Any] = {}
-        self._runs: dict[str, list[Run]] = {}
+        self._results: dict[str, list[Scored]] = {}
 
     def load_embedder(self) -> None:
         """Now, so that a wrong name is refused before any rollout."""
@@ -57,7 +57,7 @@ class Training:
                 case "CandidateFinalized":
                     self._parents[payload["candidate"]["candidate_id"]] = payload["candidate"]["parent_ids"]
                 case "BatchSampled":
-                    self._batch, self._runs = payload, {purpose: [] for purpose in SOURCES}
+                    self._batch, self._results = payload, {purpose: [] for purpose in SOURCES}
                     self.drawn.update(payload["case_ids"])
                     self.statistics.times_shown.update(payload["case_ids"])
                 case "EvaluationCompleted" if payload["evaluation"]["purpose"] in SOURCES:
@@ -74,30 +74,31 @@ class Training:
         for number, observation in enumerate(evaluation["observations"]):
             trial = observed_trial(f"{step}/{purpose}/{number}", observation, SOURCES[purpose], self._store.run_dir)
             if trial.score is not None:
-                self.history.add(run := Run(observation["case_id"], candidate, step, trial.score, trial.id))
-                self._runs[purpose].append(run)
-                failures += [trial] * self.history.failed(run)
+                scored = Scored(candidate, "train", observation["case_id"], trial.id, trial.score, step)
+                self.history.add(scored)
+                self._results[purpose].append(scored)
+                failures += [trial] * self.history.failed(scored)
         self._book.add(failures, step)
         for slot in [*(trial.id for trial in failures), *self._book.take_moved()]:
             self.history.tag(slot, self._book.patterns_of(slot))
 
     def _close(self, iteration: Mapping[str, Any]) -> None:
         history, provenance, cases = self.history, self._batch["provenance"], tuple(self._batch["case_ids"])
-        after = {run.scenario: run for run in self._runs["train_after"]}
-        failed = [run for run in self._runs["train_before"] if history.failed(run)]
-        cured = [run for run in failed if run.scenario in after and after[run.scenario].score > run.score]
+        after = {scored.item: scored for scored in self._results["train_after"]}
+        failed = [scored for scored in self._results["train_before"] if history.failed(scored)]
+        cured = [scored for scored in failed if scored.item in after and after[scored.item].score > scored.score]
         outcome, candidate = _OUTCOMES.get(iteration["outcome"], "no_patch"), None
         if outcome == "accepted":
             candidate = self._known(iteration["resulting_candidate_id"], cases)
             self.parent = candidate
         # A draw is patched too, but with no aim, so what resists it is not held against any pattern.
-        if targets := [run for run in failed if run.scenario in provenance.get("targets", ())]:
+        if targets := [scored for scored in failed if scored.item in provenance.get("targets", ())]:
             scores, cure = (
-                tuple(run.score for run in after.values()),
-                sum(run in cured for run in targets) / len(targets),
+                tuple(scored.score for scored in after.values()),
+                sum(scored in cured for scored in targets) / len(targets),
             )
             attempt = Attempt(iteration["iteration"] + 1, cases, outcome, after=scores, cure=cure, candidate=candidate)
-            self.statistics.add(attempt, provenance["chosen_arm"], [run.slot for run in targets])
+            self.statistics.add(attempt, provenance["chosen_arm"], [scored.slot for scored in targets])
 
     def _known(self, candidate: str, shown: Sequence[str]) -> str:
         """Its name in the lineage, which it joins if it is new."""
@@ -150,6 +151,6 @@ class PatternSelection:
 
     def _worth_another_look(self, order: Sequence[str]) -> list[str]:
         """Cases that never gave a score, then those least known under the parent; stuck patterns' cases come last."""
-        runs = self._training.history.by_scenario
+        results = self._training.history.by_scenario
         stuck = {case for arm in self._training.arms() if arm.status == "stuck" for case in arm.failing}
-        return sorted(order, key=lambda case: (case in stuck, runs[case][-1].step if case in runs else 0))
+        return sorted(order, key=lambda case: (case in stuck, results[case][-1].step if case in results else 0))

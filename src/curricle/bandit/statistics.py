@@ -80,7 +80,7 @@ class ArmStatistics:
                 )
             if pattern.muted or not scenarios:
                 continue
-            tries, runs = self._tries(pattern.id), history.by_pattern[pattern.id].values()
+            tries, results = self._tries(pattern.id), history.by_pattern[pattern.id].values()
             arms.append(
                 Arm(
                     id=pattern.id,
@@ -94,12 +94,12 @@ class ArmStatistics:
                         cured=len(scenarios) - len(failing),
                         resisted=_is_stuck(tries, len(failing)),
                     ),
-                    created=next(iter(runs)).step if runs else 0,
+                    created=next(iter(results)).step if results else 0,
                     attempts=tuple(self._by_arm[pattern.id]),
                     observations=tuple(self.observations.get(pattern.id, ())),
                     manual_rating=pattern.manual_rating,
                     rating=self.ratings.get(pattern.id),
-                    latest=tuple(run.slot for run in islice(reversed(runs), EXAMPLES))[::-1],
+                    latest=tuple(scored.slot for scored in islice(reversed(results), EXAMPLES))[::-1],
                     # Being noticed at all flatters a rare pattern, so half a scenario is taken off.
                     share=max(len(failing) - 0.5, 0) / max(len(standing.latest), 1),
                     persistence=persistence[pattern.id],
@@ -130,8 +130,8 @@ class ArmStatistics:
             self._by_arm, self._grouped, self._grouped_under = defaultdict(list), 0, history.pass_mark
         history.regrouped.clear()
         for attempt, (arm, targets) in zip(self.attempts[self._grouped :], self._aims[self._grouped :], strict=True):
-            runs = filter(None, map(history.run, targets))
-            shown = [patterns for run in runs if (patterns := history.patterns(run))]
+            results = filter(None, map(history.by_slot.get, targets))
+            shown = [patterns for scored in results if (patterns := history.patterns(scored))]
             for name in {arm if arm and arm in patterns else patterns[0] for patterns in shown} or {arm or ""}:
                 self._by_arm[name].append(attempt)
         self._grouped = len(self.attempts)

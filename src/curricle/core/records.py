@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Harness = dict[str, str]
 """Component name (for a folder, a relative path) to its text."""
@@ -46,6 +46,17 @@ class Rollout:
     usd: float | None = None
     tags: Sequence[str] = field(default=(), kw_only=True)
     """The user's own names for the causes of a failure. Each becomes a pattern."""
+
+
+class Scored(NamedTuple):
+    """A recorded rollout without its feedback, output and trace, which the store has under `slot`."""
+
+    candidate: str
+    split: Split
+    item: str
+    slot: str
+    score: float
+    step: int
 
 
 @dataclass(frozen=True)

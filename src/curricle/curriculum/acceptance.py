@@ -8,15 +8,14 @@ from dataclasses import asdict, replace
 from statistics import fmean
 
 from curricle.bandit.arms import Attempt, Outcome
-from curricle.bandit.history import Run
-from curricle.core.records import SEED, Harness
+from curricle.core.records import SEED, Harness, Scored
 from curricle.core.secrets import redact
 from curricle.core.wording import counted
 from curricle.curriculum import facts
 from curricle.curriculum.checks import NOT_RUN, Checks
 from curricle.curriculum.interface import Patch, Verdict
 from curricle.curriculum.patches import candidate_id, short_diff
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.settings import Settings
@@ -32,7 +31,7 @@ _REPEATED = "the same harness has been tried before"
 class Acceptance:
     def __init__(
         self,
-        record: Record,
+        recorder: Recorder,
         ledger: Ledger,
         rollouts: Rollouts,
         triage: Triage,
@@ -42,7 +41,7 @@ class Acceptance:
         check: Callable[[Harness, Harness], str | None],
     ) -> None:
         """`check(harness, parent)` says why a harness is not worth a rollout, if it is not."""
-        self._record, self._state, self._history = record, record.state, record.state.history
+        self._recorder, self._state, self._history = recorder, recorder.state, recorder.state.history
         self._ledger, self._rollouts, self._triage = ledger, rollouts, triage
         self._selection, self._checks, self._settings, self._check = selection, checks, settings, check
 
@@ -59,17 +58,19 @@ class Acceptance:
 
     def judge(self, brief: facts.Briefed, patch: Patch) -> Verdict:
         before, examples = (
-            list(filter(None, map(self._history.run, slots))) for slots in (brief.slots, brief.examples)
+            list(filter(None, map(self._history.by_slot.get, slots))) for slots in (brief.slots, brief.examples)
         )
         if patch.reran_parent:
             self._rollouts.run(brief.parent, "train", brief.scenarios, "pull")
-        attempt = Attempt(self._state.step, tuple(brief.scenarios), "rejected", tuple(run.score for run in before))
+        attempt = Attempt(
+            self._state.step, tuple(brief.scenarios), "rejected", tuple(scored.score for scored in before)
+        )
         if (reason := self.refusal(brief, patch)) or patch.harness is None:
             outcome: Outcome = "no_patch" if patch.harness is None or reason == _UNCHANGED else "rejected"
             return self._put_on_record(brief, patch, replace(attempt, outcome=outcome, reason=reason or ""), before, [])
-        candidate = self._register(patch.harness, brief.parent, [run.scenario for run in [*before, *examples]])
+        candidate = self._register(patch.harness, brief.parent, [scored.item for scored in [*before, *examples]])
         after = self._rollouts.train(candidate, brief.scenarios, "patch")
-        scores = {run.scenario: run.score for run in after}
+        scores = {scored.item: scored.score for scored in after}
         attempt = replace(attempt, candidate=candidate, after=tuple(map(scores.get, brief.scenarios)))
         if not after:
             cure, reason = 0.0, f"its batch {NOT_RUN}"
@@ -92,15 +93,20 @@ class Acceptance:
         return self._put_on_record(brief, patch, attempt, [], [])
 
     def _cure(
-        self, candidate: str, brief: facts.Briefed, batch: Sequence[str], examples: Sequence[Run]
+        self, candidate: str, brief: facts.Briefed, batch: Sequence[str], examples: Sequence[Scored]
     ) -> tuple[float, str]:
         """The share that it mended, or 0 if luck would do as much. Without noise, a few more failures may be tried."""
         parent, arm = brief.parent, self._triage.arm(brief.parent, brief.arm)
         cured, tried = self._checks.cures(candidate, parent, batch), len(batch)
         if not cured and not self._state.evidence.is_noisy:
-            more = [run.scenario for run in examples if run.candidate == parent and self._history.failed(run)]
-            runs = self._rollouts.train(candidate, more[: min(self._settings.batch_size, self._checks.room)], "patch")
-            cured, tried = self._checks.cures(candidate, parent, [run.scenario for run in runs]), tried + len(runs)
+            more = [scored.item for scored in examples if scored.candidate == parent and self._history.failed(scored)]
+            results = self._rollouts.train(
+                candidate, more[: min(self._settings.batch_size, self._checks.room)], "patch"
+            )
+            cured, tried = (
+                self._checks.cures(candidate, parent, [scored.item for scored in results]),
+                tried + len(results),
+            )
         said = f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
         luck = (1 - arm.persistence) ** 2 if arm and self._state.evidence.is_noisy else 0
         by_luck = sum(math.comb(tried, n) * luck**n * (1 - luck) ** (tried - n) for n in range(len(cured), tried + 1))
@@ -114,12 +120,14 @@ class Acceptance:
             return replace(attempt, reason=f"{attempt.reason}; {broken}")
         is_kept, said = self._selection.admit(candidate, parent)
         before, failed = self._history.by_candidate[parent], self._history.failed
-        runs = self._history.by_candidate[candidate].items()
+        results = self._history.by_candidate[candidate].items()
         return replace(
             attempt,
             outcome="accepted" if is_kept else "rejected",
             reason="; ".join(filter(None, [attempt.reason, said])),
-            broken=tuple(name for name, run in runs if name in before and failed(run) and not failed(before[name])),
+            broken=tuple(
+                name for name, scored in results if name in before and failed(scored) and not failed(before[name])
+            ),
         )
 
     def _was_judged(self, candidate: str, brief: facts.Briefed) -> bool:
@@ -132,11 +140,11 @@ class Acceptance:
 
     def _register(self, harness: Harness, parent: str, shown: Sequence[str]) -> str:
         self._ledger.register(candidate := candidate_id(harness), harness, parent)
-        self._record.add(facts.Written(candidate, parent, shown))
+        self._recorder.add(facts.Written(candidate, parent, shown))
         return candidate
 
     def _put_on_record(
-        self, brief: facts.Briefed, patch: Patch, attempt: Attempt, before: Sequence[Run], after: Sequence[Run]
+        self, brief: facts.Briefed, patch: Patch, attempt: Attempt, before: Sequence[Scored], after: Sequence[Scored]
     ) -> Verdict:
         history, candidate, accepted = self._history, attempt.candidate, attempt.outcome == "accepted"
         old, new = self._ledger.harnesses[brief.parent], patch.harness or self._ledger.harnesses[brief.parent]
@@ -152,16 +160,16 @@ class Acceptance:
         if score and of_parent:
             attempt = replace(attempt, parent_score=round(of_parent.mean, 4), child_score=round(score.mean, 4))
         arm = brief.arm and self._triage.book.resolve(brief.arm)
-        targets = [run.slot for run in before if arm in history.patterns(run)]
+        targets = [scored.slot for scored in before if arm in history.patterns(scored)]
         index, spent = brief.index if brief.index >= 0 else None, self._ledger.budget.spent
         shares = self._triage.still_shown(after)
-        self._record.add(facts.Attempted(attempt, index, arm, targets, shares, spent, patch.usd or 0.0))
+        self._recorder.add(facts.Attempted(attempt, index, arm, targets, shares, spent, patch.usd or 0.0))
         if arm:
             self._triage.book.record_pull(
                 arm, attempt.step, attempt.scenarios, candidate, attempt.outcome, attempt.reason
             )
-        results = {run.scenario: run for run in after}
-        self._record.tell(
+        results = {scored.item: scored for scored in after}
+        self._recorder.tell(
             "verdict",
             candidate=candidate,
             parent=brief.parent,
@@ -170,19 +178,21 @@ class Acceptance:
             reason=attempt.reason,
             note=patch.note,
             scenarios=attempt.scenarios,
-            before=fmean(run.score for run in before) if before else None,
-            after=fmean(run.score for run in after) if after else None,
+            before=fmean(scored.score for scored in before) if before else None,
+            after=fmean(scored.score for scored in after) if after else None,
             failures=sum(map(history.failed, before)),
-            converted=sum(history.failed(run) and not history.failed(results.get(run.scenario, run)) for run in before),
+            converted=sum(
+                history.failed(scored) and not history.failed(results.get(scored.item, scored)) for scored in before
+            ),
             validation=score and asdict(score),
         )
         rollouts = [self._ledger.read(results[name].slot) if name in results else None for name in brief.scenarios]
         return Verdict(candidate, accepted, attempt.reason, rollouts if candidate else [])
 
 
-def _improvement(before: Sequence[Run], after: Sequence[Run]) -> tuple[float, str]:
+def _improvement(before: Sequence[Scored], after: Sequence[Scored]) -> tuple[float, str]:
     """The published rule: the mean on the batch must rise. If it does, this gives the share of scores that rose."""
-    scores = {run.scenario: run.score for run in before}
-    old, new = fmean(scores[run.scenario] for run in after), fmean(run.score for run in after)
-    rose = fmean(run.score > scores[run.scenario] for run in after)
+    scores = {scored.item: scored.score for scored in before}
+    old, new = fmean(scores[scored.item] for scored in after), fmean(scored.score for scored in after)
+    rose = fmean(scored.score > scores[scored.item] for scored in after)
     return rose * (new > old), f"its batch went from {old:.0%} to {new:.0%}"

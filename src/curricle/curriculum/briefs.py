@@ -7,9 +7,8 @@ from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
 from curricle.bandit.arms import Arm, Attempt
-from curricle.bandit.history import Run
 from curricle.core.items import as_text
-from curricle.core.records import Harness, Item, Rollout
+from curricle.core.records import Harness, Item, Rollout, Scored
 from curricle.core.secrets import redact
 from curricle.core.wording import counted
 from curricle.curriculum import facts
@@ -44,16 +43,20 @@ class Briefs:
         self._state, self._history, self._triage = state, state.history, triage
         self._scenarios, self._harnesses, self._read = scenarios, harnesses, read
 
-    def examples(self, batch: Sequence[Run], arm: Arm) -> list[str]:
+    def examples(self, batch: Sequence[Scored], arm: Arm) -> list[str]:
         """The slots of the rollouts to show beside the batch. The patterns take turns, the largest first."""
         state, parent = self._state, batch[0].candidate
-        standing, taken = self._history.standing(parent), {run.scenario for run in batch}
+        standing, taken = self._history.standing(parent), {scored.item for scored in batch}
 
-        def current(one: Arm) -> list[Run]:
+        def current(one: Arm) -> list[Scored]:
             """A failure that an ancestor's writer was shown may be gone, unless the parent has failed it too."""
             names = least_shown(state, parent, one.failing)
-            runs = [standing.latest[name] for name in names if name in standing.latest and name not in taken]
-            return [run for run in runs if run.candidate == parent or not state.lineage.has_seen(parent, run.scenario)]
+            results = [standing.latest[name] for name in names if name in standing.latest and name not in taken]
+            return [
+                scored
+                for scored in results
+                if scored.candidate == parent or not state.lineage.has_seen(parent, scored.item)
+            ]
 
         others = sorted((one for one in self._triage.arms(parent) if one.id != arm.id), key=lambda one: -one.share)
         own = current(arm)
@@ -64,21 +67,22 @@ class Briefs:
         broken = [standing.latest[name] for name in (last.broken if last else ()) if name in standing.latest]
         failures = dict.fromkeys([*filter(self._history.failed, broken), *filter(None, chain.from_iterable(turns))])
         passing = (standing.latest[name] for name in reversed(standing.passing))
-        passes = dict.fromkeys([*(run for run in broken if run not in failures), *islice(passing, _PASSES)])
+        passes = dict.fromkeys([*(scored for scored in broken if scored not in failures), *islice(passing, _PASSES)])
         slots, tokens = [], 0
-        for run in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
-            if run.scenario in taken or not state.is_usable(("train", run.scenario)):
+        for scored in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
+            if scored.item in taken or not state.is_usable(("train", scored.item)):
                 continue
-            rollout = self._read(run.slot)
-            texts = (self._scenarios[run.scenario].input, rollout.feedback, rollout.output, rollout.trace)
+            rollout = self._read(scored.slot)
+            texts = (self._scenarios[scored.item].input, rollout.feedback, rollout.output, rollout.trace)
             if tokens + (size := sum(count_tokens(as_text(text)) for text in texts if text)) <= _TOKENS:
-                slots.append(run.slot)
+                slots.append(scored.slot)
                 tokens += size
         return slots
 
     def write(self, fact: facts.Briefed, arm: Arm | None) -> Brief:
         batch, examples = (
-            [run for run in map(self._history.run, slots) if run] for slots in (fact.slots, fact.examples)
+            [scored for scored in map(self._history.by_slot.get, slots) if scored]
+            for slots in (fact.slots, fact.examples)
         )
         heading = arm and f"Recurring weakness, seen in {counted(len(arm.scenarios), 'scenario')}: {arm.label}"
         attempts, statistics = arm.attempts if arm else (), self._state.statistics
@@ -96,8 +100,8 @@ class Briefs:
             pattern=f"{heading}\n{arm.description}".strip() if arm else "",
             failed_attempts=[self._told(one, f"turned down because {one.reason}.") for one in failed[-_PATCHES:]],
             index=fact.index,
-            labels=[self._triage.label(run) for run in batch],
-            examples=[Example(self._item(r.scenario), self._read(r.slot), self._triage.label(r)) for r in examples],
+            labels=[self._triage.label(scored) for scored in batch],
+            examples=[Example(self._item(one.item), self._read(one.slot), self._triage.label(one)) for one in examples],
             kept_patches=[self._kept(one, fact.parent) for one in statistics.accepted[-_PATCHES:] if arm or left],
             tried_components=[name for one in attempts for name in one.components],
         )

@@ -11,7 +11,7 @@ from curricle.core.records import Split
 from curricle.core.wording import counted
 from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.evidence import SAME, Key
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
 
@@ -48,8 +48,8 @@ class Check:
 
 
 class Checks:
-    def __init__(self, record: Record, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
-        self._record, self._state = record, record.state
+    def __init__(self, recorder: Recorder, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
+        self._recorder, self._state = recorder, recorder.state
         self._rollouts, self._allocation, self._settings = rollouts, allocation, settings
 
     @property
@@ -96,13 +96,13 @@ class Checks:
         """A check that could not run has not passed. A failure is run twice, unless scores are known to repeat."""
         state, history = self._state, self._state.history
         pinned = [name for name in state.pinned if name in state.items["train"]]
-        runs = {run.scenario: run for run in self._rollouts.train(candidate, pinned, "pinned")}
+        results = {scored.item: scored for scored in self._rollouts.train(candidate, pinned, "pinned")}
         for name in pinned:
-            if name in runs and not history.failed(runs[name]):
+            if name in results and not history.failed(results[name]):
                 continue
-            if name in runs and name not in history.by_candidate[parent]:
+            if name in results and name not in history.by_candidate[parent]:
                 self._rollouts.train(parent, [name], "pinned")
-            if name not in runs or name not in history.by_candidate[parent]:
+            if name not in results or name not in history.by_candidate[parent]:
                 return f"the pinned scenario {name!r} {NOT_RUN}"
             if not history.failed(history.by_candidate[parent][name]):
                 again = self._rollouts.run(candidate, "train", [name] * (self._settings.noisy is not False), "pinned")
@@ -123,7 +123,7 @@ class Checks:
             is_allowed = key[0] == "train" or "validation" not in self._settings.without
             if is_allowed and key[1] in state.items[key[0]] and key not in evidence.scores[candidate]:
                 before.setdefault(key, fmean(scores))
-        keys = self._record.random("check").sample(list(before), len(before))
+        keys = self._recorder.random("check").sample(list(before), len(before))
         keys.sort(key=lambda key: (not evidence.is_fair(candidate, key), key not in evidence.scores[parent]))
         mark = state.history.pass_mark
         failures = [key for key in keys if before[key] < mark and evidence.is_fair(candidate, key)]

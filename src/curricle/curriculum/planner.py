@@ -1,19 +1,21 @@
-"""What to run next: draw or pull, which arm, and which of its scenarios. Each way of searching has a planner."""
+"""What to run next, and which of its failures to ask a patch for. Each way of searching has a planner in `methods`."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from itertools import filterfalse, islice
 from math import isinf
 
-from curricle.bandit.arms import Arm, Decision, Odds, Situation
-from curricle.bandit.history import Run
+from curricle.bandit.arms import Arm, Attempt, Decision, Odds, Situation
+from curricle.core.records import Scored
 from curricle.curriculum import facts
 from curricle.curriculum.allocation import Allocation
+from curricle.curriculum.briefs import Briefs
 from curricle.curriculum.policies import Policies
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
+from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.triage import Triage
 from curricle.patterns.edits import ManualDecision
@@ -27,18 +29,53 @@ class NothingLeft(Exception):
 
 class Planner(ABC):
     def __init__(
-        self, record: Record, triage: Triage, allocation: Allocation, policies: Policies, settings: Settings
+        self,
+        recorder: Recorder,
+        rollouts: Rollouts,
+        triage: Triage,
+        briefs: Briefs,
+        allocation: Allocation,
+        policies: Policies,
+        settings: Settings,
     ) -> None:
-        self._record, self._state, self._triage = record, record.state, triage
+        self._recorder, self._state, self._triage = recorder, recorder.state, triage
         self._allocation, self._policies, self._settings = allocation, policies, settings
+        self._rollouts, self._briefs = rollouts, briefs
+        self._adds_examples = settings.method == "default" and "wide-briefs" not in settings.without
 
     @abstractmethod
     def plan(self, parent: str, arms: Sequence[Arm], manual: ManualDecision | None) -> None:
         """Put the step's batches on record. Raises OverBudget or NothingLeft if there are none."""
 
-    def batch(self, plan: facts.Planned, runs: Sequence[Run]) -> Sequence[Run]:
-        """Of the parent's runs on the plan's scenarios, those to ask for a patch from. Often none."""
-        return runs if plan.action != "order" and any(map(self._state.history.failed, runs)) else ()
+    def batch(self, plan: facts.Planned, results: Sequence[Scored]) -> Sequence[Scored]:
+        """Of the parent's rollouts on the plan's scenarios, those to ask for a patch from. Often none."""
+        return results if plan.action != "order" and any(map(self._state.history.failed, results)) else ()
+
+    def run_parent(self, plan: facts.Planned) -> list[Scored]:
+        history, known = self._state.history, self._state.items["train"]
+        if fresh := self._rollouts.train(plan.parent, [name for name in plan.to_run if name in known], plan.action):
+            scenarios, scores = [scored.item for scored in fresh], [scored.score for scored in fresh]
+            failures = sum(map(history.failed, fresh))
+            self._recorder.tell("batch", purpose=plan.action, scenarios=scenarios, scores=scores, failures=failures)
+        recorded = history.by_candidate[plan.parent]
+        current = {scored.item for scored in fresh} | ({*plan.scenarios} - {*plan.to_run} if plan.arm else set())
+        return [recorded[name] for name in plan.scenarios if name in current and name in recorded]
+
+    def ask_for_patch(self, plan: facts.Planned, batch: Sequence[Scored]) -> None:
+        arm = self._triage.arm(plan.parent, plan.arm) if self._adds_examples else None
+        scenarios, slots = [scored.item for scored in batch], [scored.slot for scored in batch]
+        examples, index = self._briefs.examples(batch, arm) if arm else (), len(self._state.briefs)
+        self._recorder.add(facts.Briefed(index, plan.parent, plan.arm, scenarios, slots, plan.reason, examples))
+
+    def go_without_patch(self, plan: facts.Planned, results: Sequence[Scored]) -> None:
+        scenarios, scores = tuple(scored.item for scored in results), tuple(scored.score for scored in results)
+        attempt = Attempt(self._state.step, scenarios, "all_pass", scores, reason="the parent passed the whole batch")
+        if any(map(self._state.history.failed, results)):
+            attempt = replace(attempt, outcome="not_shown", reason="some of the batch no longer failed in that way")
+        if plan.action != "order":
+            self._recorder.add(facts.Attempted(attempt, None, plan.arm, (), self._triage.still_shown(results)))
+        if plan.arm:
+            self._triage.book.record_pull(plan.arm, attempt.step, scenarios, None, attempt.outcome, attempt.reason)
 
     def _situation(self, parent: str, arms: Sequence[Arm]) -> Situation:
         state, left = self._state, self._allocation.budget.left
@@ -87,9 +124,9 @@ class Planner(ABC):
         for name, one in odds.items():
             book.rate(name, situation.step, one.rating, one.judge, one.probability)
         if judged := {name: astuple(one.rating) for name, one in odds.items() if one.rating and one.judge == "model"}:
-            self._record.add(facts.Rated(judged))
+            self._recorder.add(facts.Rated(judged))
         left, chosen = [arm for arm in arms if arm.id in odds and odds[arm.id].probability > 0], list[Arm]()
-        random = self._record.random("arm")
+        random = self._recorder.random("arm")
         while left and len(chosen) < most:
             chosen += random.choices(left, [odds[arm.id].probability for arm in left])
             left = [arm for arm in left if arm is not chosen[-1]]
@@ -111,8 +148,8 @@ class Planner(ABC):
             reason += f"; {arm.label!r} had probability {odds[arm.id].probability:.2f}: {odds[arm.id].reason}"
         likeliest = sorted(odds.items(), key=lambda pair: -pair[1].probability)[:_ARMS_ON_RECORD]
         to_run = scenarios if to_run is None else to_run
-        self._record.add(facts.Planned(parent, decision.action, name, scenarios, to_run, reason))
-        self._record.tell(
+        self._recorder.add(facts.Planned(parent, decision.action, name, scenarios, to_run, reason))
+        self._recorder.tell(
             "step",
             action=decision.action,
             reason=reason,

@@ -15,11 +15,11 @@ from itertools import zip_longest
 
 from curricle.core.errors import OverBudget
 from curricle.core.items import some, splits
-from curricle.core.records import SEED, Setup, digest
+from curricle.core.records import SEED, Scored, Setup, digest
 from curricle.execution.ledger import Ledger
 from curricle.store.database import Database, storable
 from curricle.store.exclusions import excluded
-from curricle.store.rollouts import RolloutTable, Scored
+from curricle.store.rollouts import RolloutTable
 
 TRUSTED_SECONDS = 3600
 """For this long after a rollout, an evaluator whose code and settings are unchanged is taken to be the same."""

@@ -17,7 +17,7 @@ from curricle.store.events import add_event
 from curricle.store.facts import add_facts, read_facts
 
 
-class Record:
+class Recorder:
     """Rollouts and patches are stored as they are paid for, so work that is done again after a kill finds them."""
 
     def __init__(

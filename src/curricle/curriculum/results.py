@@ -23,9 +23,12 @@ class Results:
         for name, spent in state.kept.items():
             tasks = {task: state.validation[name][task] for task in self._selection.validated_tasks(name)}
             whole |= {
-                run.slot: ledger.read(run.slot) for runs in tasks.values() for run in runs if run.slot not in whole
+                scored.slot: ledger.read(scored.slot)
+                for results in tasks.values()
+                for scored in results
+                if scored.slot not in whole
             }
-            rollouts = {task: [whole[run.slot] for run in runs] for task, runs in tasks.items()}
+            rollouts = {task: [whole[scored.slot] for scored in results] for task, results in tasks.items()}
             parent, estimate = state.lineage.parent(name), self._selection.estimate(name)
             kept.append(Kept(name, parent, ledger.harnesses[name], spent, rollouts, estimate))
         return kept

@@ -27,10 +27,9 @@ from curricle.curriculum.methods.published import OrderedPlanner, PublishedPlann
 from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import Patches, candidate_id
 from curricle.curriculum.planner import NothingLeft
-from curricle.curriculum.plans import Plans
 from curricle.curriculum.policies import Policies
 from curricle.curriculum.preflight import check_search, warn_of_unpriced_models
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.results import Results
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
@@ -85,19 +84,19 @@ class Search:
             if not self._state.briefs:
                 self._recheck_scores()
             if self._state.ending:
-                self._record.add(facts.Reopened())
+                self._recorder.add(facts.Reopened())
             if self._state.briefs:  # With no commit, so that what was paid to judge one still waits for it.
                 return self.open_briefs()
             if not self._state.plans:
                 self._plan()
                 self._commit()
             # All are run first, so that a ceiling cannot leave a plan open that has its brief already.
-            for plan, runs in [(plan, self._plans.run_parent(plan)) for plan in self._state.plans]:
-                if batch := self._planner.batch(plan, runs):
-                    self._plans.ask_for_patch(plan, batch)
+            for plan, results in [(plan, self._planner.run_parent(plan)) for plan in self._state.plans]:
+                if batch := self._planner.batch(plan, results):
+                    self._planner.ask_for_patch(plan, batch)
                 elif plan.arm or self.settings.method != "default":
-                    self._plans.go_without_patch(plan, runs)
-            self._record.add(facts.Drawn())
+                    self._planner.go_without_patch(plan, results)
+            self._recorder.add(facts.Drawn())
             self._commit()
             return self.open_briefs()
         return []
@@ -137,8 +136,8 @@ class Search:
         self._rollouts.claim_the_rest()
         winner = self.winner
         self._triage.note_statuses(self._triage.arms(winner))
-        self._record.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
-        self._record.tell("finished", reason=reason, **self._results.standing(winner))
+        self._recorder.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
+        self._recorder.tell("finished", reason=reason, **self._results.standing(winner))
         self._commit()
 
     def reload(self) -> None:
@@ -146,9 +145,9 @@ class Search:
         setup, settings = self._setup, self.settings
         self._ledger = ledger = Ledger(self.database, setup.runner, settings, self._limits, self._chunk_size)
         ledger.resume(setup)
-        self._record = record = Record(self.database, ledger, setup, settings, self._on_event)
-        ledger.on_progress = lambda request: self._on_event(record.event("progress", {"purpose": request.purpose}))
-        self._state = state = record.state
+        self._recorder = recorder = Recorder(self.database, ledger, setup, settings, self._on_event)
+        ledger.on_progress = lambda request: self._on_event(recorder.event("progress", {"purpose": request.purpose}))
+        self._state = state = recorder.state
         scenarios, tasks = ({item.id: item for item in items} for items in (setup.train, setup.validation))
         self._items: dict[Split, dict[str, Item]] = {"train": scenarios, "validation": tasks}
         book = PatternBook.open(
@@ -162,25 +161,26 @@ class Search:
             _ = book.embedder  # A wrong name is refused before anything is spent.
         self._triage = triage = Triage(state, book, scenarios, ledger.read, settings.arms)
         fits_mark = settings.method == "default" and settings.pass_mark is None
-        self._rollouts = rollouts = Rollouts(ledger, record, triage, self._items, fits_mark)
+        self._rollouts = rollouts = Rollouts(ledger, recorder, triage, self._items, fits_mark)
         self._allocation = allocation = Allocation(ledger.budget, state, settings, self._may_end_early)
-        checks = Checks(record, rollouts, allocation, settings)
+        checks = Checks(recorder, rollouts, allocation, settings)
         self._selection: Selection = (
-            ByEvidence(record, rollouts, checks, allocation, settings)
+            ByEvidence(recorder, rollouts, checks, allocation, settings)
             if settings.samples_adaptively
-            else ByPreset(record, rollouts, allocation, settings)
+            else ByPreset(recorder, rollouts, allocation, settings)
         )
         planning = (
             OrderedPlanner if settings.order else DefaultPlanner if settings.method == "default" else PublishedPlanner
         )
-        self._planner = planning(record, triage, allocation, Policies(settings, ledger.journal), settings)
         self._briefs = Briefs(state, triage, scenarios, ledger.harnesses, ledger.read)
-        is_wide = settings.method == "default" and "wide-briefs" not in settings.without
-        self._plans = Plans(record, rollouts, triage, self._briefs, adds_examples=is_wide)
-        self._acceptance = Acceptance(record, ledger, rollouts, triage, self._selection, checks, settings, self._check)
+        policies = Policies(settings, ledger.journal)
+        self._planner = planning(recorder, rollouts, triage, self._briefs, allocation, policies, settings)
+        self._acceptance = Acceptance(
+            recorder, ledger, rollouts, triage, self._selection, checks, settings, self._check
+        )
         self.patches = Patches(ledger, settings)
         self._results = Results(state, ledger, self._selection, triage)
-        self._steering = Steering(record, ledger, setup, triage, allocation, self._selection, self._acceptance)
+        self._steering = Steering(recorder, ledger, setup, triage, allocation, self._selection, self._acceptance)
 
     def start(self, by_hand: Harness | None = None) -> None:
         """Score a new run's seed, or take up what has changed in an old one. `by_hand` joins it as a candidate."""
@@ -195,24 +195,24 @@ class Search:
         self._has_begun = True
 
     def _open(self) -> None:
-        setup, limits, record = self._setup, self._limits, self._record
+        setup, limits, recorder = self._setup, self._limits, self._recorder
         sizes = {name: len(getattr(setup, name)) for name in ("train", "validation", "test")}
         ceilings = {"max_rollouts": limits.rollouts, "max_usd": limits.usd}
         expected = expected_patches(setup, self.settings, limits.rollouts, limits.usd)
         opening = {"method": self.settings.method, "expected_patches": expected, **sizes, **ceilings}
         opening["holds_back"] = not (self._state.evidence.trusts_shown or setup.overlapping)
         if self._state.started:
-            self._on_event(record.event("resumed", {**opening, "patches": self._state.patches}))
+            self._on_event(recorder.event("resumed", {**opening, "patches": self._state.patches}))
             if self.database.meta("limits") != asdict(limits) and not self.finished:
-                record.tell("budget", **ceilings)
+                recorder.tell("budget", **ceilings)
             changes = identity.item_changes(self.database, setup)
             if any(split != "test" for split in (*changes.added, *changes.removed)):
-                record.add(facts.ItemsChanged(changes.added.get("train", ())))
+                recorder.add(facts.ItemsChanged(changes.added.get("train", ())))
             if changes.added or changes.removed:
-                record.tell("items", **changes.counts())
-            record.commit(lambda: identity.note_inputs(self.database, setup, limits), settle=False)
+                recorder.tell("items", **changes.counts())
+            recorder.commit(lambda: identity.note_inputs(self.database, setup, limits), settle=False)
         else:
-            self._score_seed(record.event("started", opening))
+            self._score_seed(recorder.event("started", opening))
 
     @contextmanager
     def steering(self, *, spends: bool = False) -> Iterator[Steering]:
@@ -249,10 +249,10 @@ class Search:
 
     def hand_in(self, brief: Brief, patch: Patch, before: Sequence[Rollout], after: Sequence[Rollout]) -> None:
         """Record rollouts that the optimizer ran itself, where judging its patch will find them."""
-        runs = [(brief.parent_id, before, "pull")]
+        batches = [(brief.parent_id, before, "pull")]
         if patch.harness is not None and not self._acceptance.refusal(self._state.briefs[brief.index], patch):
-            runs.append((candidate_id(patch.harness), after, "patch"))
-        self._ledger.hand_in(brief.scenarios, [run for run in runs if run[1]])
+            batches.append((candidate_id(patch.harness), after, "patch"))
+        self._ledger.hand_in(brief.scenarios, [batch for batch in batches if batch[1]])
 
     def charge(self, brief: Brief, calls: int) -> bool:
         """Count calls that writing this brief's patch takes as rollouts, once. False if its batch would not fit too."""
@@ -343,10 +343,10 @@ class Search:
 
     def _plan(self) -> None:
         if (out := set(excluded(self.database))) != self._state.excluded:
-            self._record.add(facts.Excluded(sorted(out)))
+            self._recorder.add(facts.Excluded(sorted(out)))
             self._commit()
             self.reload()
-        self._record.begin_step()
+        self._recorder.begin_step()
         manual = self._triage.take_edits()
         parent = self._state.parent if self._state.has_parent_by_hand else self._selection.parent()
         self._triage.note_statuses(arms := self._triage.arms(parent))
@@ -356,8 +356,8 @@ class Search:
             if not self._open_ended or self._state.dry_at == self.spent:
                 raise
             self.confirm_winner()  # No new candidate may come, so only this can move a score that a stopper waits for.
-            self._record.add(facts.Refilled(list(self._state.items["train"]), dry_at=self.spent))
-            self._record.add(facts.Pardoned([arm.id for arm in arms]))
+            self._recorder.add(facts.Refilled(list(self._state.items["train"]), dry_at=self.spent))
+            self._recorder.add(facts.Pardoned([arm.id for arm in arms]))
 
     def _check(self, harness: Harness, parent: Harness) -> str | None:
         if reason := reason_to_refuse(harness, parent, self._setup.seed, self.settings):
@@ -371,16 +371,16 @@ class Search:
             return
         if reason := recheck.why_scores_fell(self._ledger, self._setup, reopened=self._had_ended):
             best, was_started = self.winner, self._state.started
-            self._record.add(facts.ScoresVoided(reason))
-            self._record.tell("voided", reason=reason)
-            self._record.commit(lambda: recheck.void_scores(self._ledger, self._setup))
+            self._recorder.add(facts.ScoresVoided(reason))
+            self._recorder.tell("voided", reason=reason)
+            self._recorder.commit(lambda: recheck.void_scores(self._ledger, self._setup))
             self.reload()
             if was_started:
                 with suppress(OverBudget):
                     self._selection.score_seed()
                     if best != SEED:
                         self._selection.admit(best, SEED)
-                self._record.add(facts.Started())
+                self._recorder.add(facts.Started())
                 self._tell_standing()
                 self._commit()
         self._has_rechecked = True
@@ -399,7 +399,7 @@ class Search:
         self._rollouts.claim_the_rest()
         if not self._state.validation[SEED]:
             self._give_up_on_seed()
-        self._record.add(facts.Started())
+        self._recorder.add(facts.Started())
         self._tell_standing()
         self._commit()
 
@@ -415,13 +415,13 @@ class Search:
 
     def _commit(self) -> None:
         self._rollouts.claim_the_rest()
-        self._record.commit(self._triage.book.save)
+        self._recorder.commit(self._triage.book.save)
 
     def _tell_standing(self) -> None:
-        self._record.tell("standing", **self._results.standing(self.winner))
+        self._recorder.tell("standing", **self._results.standing(self.winner))
 
     def _tell_aside(self, kind: str, **data: object) -> None:
-        add_aside(self.database, event := self._record.event(kind, data))
+        add_aside(self.database, event := self._recorder.event(kind, data))
         self._on_event(event)
 
     @contextmanager

@@ -16,7 +16,7 @@ from curricle.curriculum import facts
 from curricle.curriculum.allocation import Allocation, validation_share
 from curricle.curriculum.checks import Checks
 from curricle.curriculum.evidence import SAME
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.rollouts import Rollouts
 from curricle.curriculum.settings import Settings
 from curricle.evaluation.gate.intervals import mean_interval
@@ -28,7 +28,7 @@ from curricle.evaluation.validation.validator import Validator
 _CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
 _PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
 _RUN_OFF_ROUNDS = 3
-_REPEATS = 4  # The most runs of one candidate on one task, if scores are noisy.
+_REPEATS = 4  # The most rollouts of one candidate on one task, if scores are noisy.
 _UNKNOWN = Score(0.5, 0.0, 1.0)
 
 
@@ -67,9 +67,9 @@ class ByEvidence:
     """The default. Every rollout on an item that the writer was not shown counts, through the score model."""
 
     def __init__(
-        self, record: Record, rollouts: Rollouts, checks: Checks, allocation: Allocation, settings: Settings
+        self, recorder: Recorder, rollouts: Rollouts, checks: Checks, allocation: Allocation, settings: Settings
     ) -> None:
-        self._record, self._state, self._rollouts, self._checks = record, record.state, rollouts, checks
+        self._recorder, self._state, self._rollouts, self._checks = recorder, recorder.state, rollouts, checks
         self._allocation, self._settings = allocation, settings
 
     def score_seed(self) -> None:
@@ -99,8 +99,8 @@ class ByEvidence:
             reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
             if is_dead_end:
                 reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
-            self._record.add(facts.WentBack(leader, reason))
-            self._record.tell("went_back", candidate=leader, left=parent, reason=reason)
+            self._recorder.add(facts.WentBack(leader, reason))
+            self._recorder.tell("went_back", candidate=leader, left=parent, reason=reason)
         return self._state.parent
 
     def winner(self) -> str:
@@ -152,8 +152,8 @@ class ByEvidence:
     def validation(self, candidate: str, beside: str | None = None) -> Score | None:
         tasks, theirs = self.validated_tasks(candidate), set(self.validated_tasks(beside or candidate))
         tasks = [task for task in tasks if task in theirs] or tasks
-        runs = self._state.validation[candidate]
-        return _measured(tuple(fmean(run.score for run in runs[task]) for task in tasks)) if tasks else None
+        results = self._state.validation[candidate]
+        return _measured(tuple(fmean(scored.score for scored in results[task]) for task in tasks)) if tasks else None
 
     def estimate(self, candidate: str) -> Score:
         estimates = self._state.estimates()
@@ -211,8 +211,8 @@ class ByEvidence:
 class ByPreset:
     """A published validation method: one round for each kept candidate, and the highest estimate leads."""
 
-    def __init__(self, record: Record, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
-        self._state, self._rollouts, self._budget = record.state, rollouts, allocation.budget
+    def __init__(self, recorder: Recorder, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
+        self._state, self._rollouts, self._budget = recorder.state, rollouts, allocation.budget
         self._latest_wins_ties = settings.validation == "full"
         self._purpose = "validation"
         tasks = list(self._state.items["validation"])

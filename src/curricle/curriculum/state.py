@@ -6,10 +6,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from curricle.bandit.history import History, Run
+from curricle.bandit.history import History
 from curricle.bandit.statistics import ArmStatistics
 from curricle.core.lineage import Lineage
-from curricle.core.records import SEED, Rating, Split, digest
+from curricle.core.records import SEED, Rating, Scored, Split, digest
 from curricle.curriculum import facts
 from curricle.curriculum.evidence import Estimates, Evidence, Key
 
@@ -19,11 +19,11 @@ _OUTAGE_STEPS = 25  # An item that could not be run is left alone for this many 
 
 
 class Rate:
-    """How often the latest runs fail at today's pass mark, by Laplace's rule."""
+    """How often the latest rollouts fail at today's pass mark, by Laplace's rule."""
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self.latest: deque[Run] = deque(maxlen=40)
+        self.latest: deque[Scored] = deque(maxlen=40)
 
     @property
     def rate(self) -> float:
@@ -76,7 +76,7 @@ class State:
         self.new_failing, self.doubtful_failing = Rate(self.history), Rate(self.history)
         """Of scenarios run for the first time, and of failures run again after a writer was shown them."""
         self.evidence = Evidence(self.lineage, trusts_shown=sum(map(len, self.items.values())) < _ENOUGH_TO_HOLD_BACK)
-        self.validation: defaultdict[str, dict[str, list[Run]]] = defaultdict(dict)
+        self.validation: defaultdict[str, dict[str, list[Scored]]] = defaultdict(dict)
         self.validation_rounds: list[facts.Observed] = []
         self.unseen = dict(self.items["train"])
         """In the order that they will be drawn."""
@@ -134,8 +134,8 @@ class State:
                 self.plans = []
             case facts.Briefed() if all(name in self.items["train"] for name in fact.scenarios):
                 self.briefs[fact.index] = fact
-                runs = map(self.history.run, [*fact.slots, *fact.examples])
-                self.statistics.times_shown.update(run.scenario for run in runs if run)
+                results = map(self.history.by_slot.get, [*fact.slots, *fact.examples])
+                self.statistics.times_shown.update(scored.item for scored in results if scored)
             case facts.Written():
                 self.lineage.add(fact.candidate, fact.parent, [*fact.shown, *self._shown_on_request])
             case facts.WentBack():
@@ -186,24 +186,26 @@ class State:
             elif item in self.items[fact.split]:
                 self.evidence.add(fact.candidate, (fact.split, item), score)
                 self.outages.pop((fact.split, item), None)
-                run = Run(item, fact.candidate, self.step, score, slot)
+                scored = Scored(fact.candidate, fact.split, item, slot, score, self.step)
                 if fact.split == "train":
-                    self._note_run(run, fact.purpose)
+                    self._note_training(scored, fact.purpose)
                 else:
-                    self.validation[fact.candidate].setdefault(item, []).append(run)
+                    self.validation[fact.candidate].setdefault(item, []).append(scored)
         if fact.split == "validation":
             self.validation_rounds.append(fact)
         self.settled_winner = None
 
-    def _note_run(self, run: Run, purpose: str) -> None:
-        history, last = self.history, self.history.add(run)
-        self.unseen.pop(run.scenario, None)
+    def _note_training(self, scored: Scored, purpose: str) -> None:
+        history, last = self.history, self.history.add(scored)
+        self.unseen.pop(scored.item, None)
         if last is None:
-            self.new_failing.latest.append(run)
+            self.new_failing.latest.append(scored)
         elif (
-            purpose in ("draw", "pull") and history.failed(last) and self.lineage.has_seen(run.candidate, run.scenario)
+            purpose in ("draw", "pull")
+            and history.failed(last)
+            and self.lineage.has_seen(scored.candidate, scored.item)
         ):
-            self.doubtful_failing.latest.append(run)
+            self.doubtful_failing.latest.append(scored)
 
     def _note_attempt(self, fact: facts.Attempted) -> None:
         self.statistics.add(attempt := fact.attempt, fact.arm, fact.targets)

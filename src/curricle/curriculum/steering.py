@@ -15,7 +15,7 @@ from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.candidates import find_candidate
 from curricle.curriculum.interface import Brief, Failure, Patch
 from curricle.curriculum.patches import candidate_id
-from curricle.curriculum.recorder import Record
+from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.selection import Selection
 from curricle.curriculum.triage import Triage
 from curricle.execution.ledger import Ledger
@@ -29,7 +29,7 @@ class Steering:
 
     def __init__(
         self,
-        record: Record,
+        recorder: Recorder,
         ledger: Ledger,
         setup: Setup,
         triage: Triage,
@@ -37,7 +37,7 @@ class Steering:
         selection: Selection,
         acceptance: Acceptance,
     ) -> None:
-        self._record, self._state, self._ledger, self._setup = record, record.state, ledger, setup
+        self._recorder, self._state, self._ledger, self._setup = recorder, recorder.state, ledger, setup
         self._triage, self._allocation, self._selection, self._acceptance = triage, allocation, selection, acceptance
 
     def is_new(self, harness: Harness) -> bool:
@@ -51,7 +51,7 @@ class Steering:
     def enter(self, harness: Harness) -> None:
         """Judge a hand edit, as a child of the winner so far."""
         state, name = self._state, candidate_id(harness)
-        self._record.add(facts.Reopened())
+        self._recorder.add(facts.Reopened())
         parent = state.lineage.parent(name) if name in state.lineage else None
         if parent and parent not in state.kept:
             raise InputError(f"That harness is {name}, which was built on the dropped {parent}. Keep that one first.")
@@ -70,7 +70,7 @@ class Steering:
             except OverBudget:
                 raise InputError(f"The budget ran out while {name} was being checked. Raise it.") from None
         said = _with_reason("it was kept by hand", reason)
-        self._record.add(facts.KeptByHand(name, said, self._ledger.budget.spent))
+        self._recorder.add(facts.KeptByHand(name, said, self._ledger.budget.spent))
         self._tell_overruled(name, [name], f"{said}; when checked, {check}" if check else said, accepted=True)
 
     def drop(self, given: str, reason: str) -> None:
@@ -80,7 +80,7 @@ class Steering:
         if name not in state.kept:
             raise InputError(f"{name} is not kept, so there is nothing to drop.")
         heirs, said = state.heirs(name), _with_reason(f"{name} was dropped by hand", reason)
-        self._record.add(facts.DroppedByHand(name, said))
+        self._recorder.add(facts.DroppedByHand(name, said))
         self._tell_overruled(name, heirs, said, accepted=False)
 
     def pin(self, scenario: str, *, undo: bool) -> None:
@@ -89,9 +89,9 @@ class Steering:
             raise InputError(f"{scenario!r} is not pinned.")
         if not undo and scenario not in state.items["train"]:
             raise InputError(f"The search has no training scenario {scenario!r}. Give an id that a brief shows.")
-        self._record.add(facts.Pinned(scenario, not undo))
+        self._recorder.add(facts.Pinned(scenario, not undo))
         reason = f"{'any' if undo else 'no'} later patch may break {scenario!r}"
-        self._record.tell("pinned", scenario=scenario, pinned=not undo, reason=reason, judge="manual")
+        self._recorder.tell("pinned", scenario=scenario, pinned=not undo, reason=reason, judge="manual")
 
     def show_failures(self, brief: Brief | None, pattern: str | None) -> list[Failure]:
         """One for each scenario, with those that the brief's parent still fails first."""
@@ -106,9 +106,9 @@ class Steering:
             raise InputError(f"{problem}. Give one of {some([arm.id for arm in arms])}.")
         arm, items = found[0], {item.id: item for item in self._setup.train}
         failing = history.standing(brief.parent_id).failing[arm.id]
-        latest = {run.scenario: run for run in history.by_pattern[arm.id].values() if history.failed(run)} | failing
-        self._record.add(facts.Shown(list(latest)))
-        self._record.tell("shown", arm=arm.id, scenarios=list(latest), judge="manual")
+        latest = {one.item: one for one in history.by_pattern[arm.id].values() if history.failed(one)} | failing
+        self._recorder.add(facts.Shown(list(latest)))
+        self._recorder.tell("shown", arm=arm.id, scenarios=list(latest), judge="manual")
         return [
             Failure(
                 replace(items[name], input=redact(items[name].input)),
@@ -144,7 +144,7 @@ class Steering:
     def _tell_overruled(self, name: str, affected: list[str], reason: str, *, accepted: bool) -> None:
         self._triage.note_statuses(self._triage.arms(self._state.parent))
         decision = {"candidate": name, "accepted": accepted, "affected": affected, "reason": reason}
-        self._record.tell("overruled", **decision, builds_on=self._state.parent, judge="manual")
+        self._recorder.tell("overruled", **decision, builds_on=self._state.parent, judge="manual")
 
 
 def _with_reason(action: str, reason: str) -> str:

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curricle.bandit.arms import Arm
-from curricle.bandit.history import Run
-from curricle.core.records import Item, Rollout, Source, Trial
+from curricle.core.records import Item, Rollout, Scored, Source, Trial
 from curricle.curriculum.state import State
 from curricle.patterns import life_cycle
 from curricle.patterns.book import PatternBook
@@ -37,39 +36,41 @@ class Triage:
     def categories(self) -> dict[str, str]:
         return {name: item.category for name, item in self._scenarios.items()}
 
-    def file(self, runs: Sequence[Run], rollouts: Mapping[str, Rollout] = {}) -> None:
-        """Give each failure a pattern, and note which patterns these runs did and did not show."""
+    def file(self, results: Sequence[Scored], rollouts: Mapping[str, Rollout] = {}) -> None:
+        """Give each failure a pattern, and note which patterns these rollouts did and did not show."""
         history, step = self._history, self._state.step
-        trials = {run: self._trial(run, rollouts.get(run.slot) or self._read(run.slot)) for run in runs}
-        failures = [trial for run, trial in trials.items() if history.failed(run)]
+        trials = {
+            scored: self._trial(scored, rollouts.get(scored.slot) or self._read(scored.slot)) for scored in results
+        }
+        failures = [trial for scored, trial in trials.items() if history.failed(scored)]
         if self._kind == "pattern":
-            self.book.add(failures, step, [trial for run, trial in trials.items() if not history.failed(run)])
+            self.book.add(failures, step, [trial for scored, trial in trials.items() if not history.failed(scored)])
         else:
             for trial in failures:
                 name = trial.scenario if self._kind == "scenario" else self._scenarios[trial.scenario].category
                 self.book.add_named(trial, name or "no category", step)
         self._retag([*(trial.id for trial in failures), *self.book.take_moved()])
-        for run in runs:
-            for pattern in self.ever_shown(run.scenario):
-                self.book.observe(pattern, step, run.scenario, run.candidate, pattern in history.patterns(run))
+        for scored in results:
+            for pattern in self.ever_shown(scored.item):
+                self.book.observe(pattern, step, scored.item, scored.candidate, pattern in history.patterns(scored))
 
     def file_overlooked(self) -> None:
-        """The latest runs that are failures without a pattern, as after the pass mark has risen."""
-        latest = (runs[-1] for runs in self._history.by_scenario.values())
-        self.file([run for run in latest if self._history.failed(run) and not self._history.patterns(run)])
+        """The latest rollouts that are failures without a pattern, as after the pass mark has risen."""
+        latest = (results[-1] for results in self._history.by_scenario.values())
+        self.file([scored for scored in latest if self._history.failed(scored) and not self._history.patterns(scored)])
 
     def ever_shown(self, scenario: str) -> list[str]:
-        runs = self._history.by_scenario.get(scenario, ())
-        return list(dict.fromkeys(pattern for run in runs for pattern in self._history.patterns(run)))
+        results = self._history.by_scenario.get(scenario, ())
+        return list(dict.fromkeys(pattern for scored in results for pattern in self._history.patterns(scored)))
 
-    def still_shown(self, runs: Sequence[Run]) -> dict[str, float]:
+    def still_shown(self, results: Sequence[Scored]) -> dict[str, float]:
         """ActiveSaddler's observation: for each pattern that these scenarios had shown, the share that still do."""
         shows = defaultdict(list)
-        for run in runs:
-            earlier = (one for one in self._history.by_scenario[run.scenario] if one.candidate != run.candidate)
-            before = self._history.by_scenario[run.scenario] if run.candidate in self._state.kept else earlier
+        for scored in results:
+            earlier = (one for one in self._history.by_scenario[scored.item] if one.candidate != scored.candidate)
+            before = self._history.by_scenario[scored.item] if scored.candidate in self._state.kept else earlier
             for pattern in dict.fromkeys(name for one in before for name in self._history.patterns(one)):
-                shows[pattern].append(pattern in self._history.patterns(run))
+                shows[pattern].append(pattern in self._history.patterns(scored))
         return {pattern: sum(shown) / len(shown) for pattern, shown in shows.items()}
 
     def take_edits(self) -> ManualDecision | None:
@@ -106,8 +107,8 @@ class Triage:
         examples = tuple(self._read(slot).feedback for slot in arm.latest)
         return replace(arm, examples=examples, causes=tuple(filter(None, map(self.book.cause_of, arm.latest))))
 
-    def label(self, run: Run) -> str:
-        return "; ".join(self.book.registry.resolve(pattern).label for pattern in self._history.patterns(run))
+    def label(self, scored: Scored) -> str:
+        return "; ".join(self.book.registry.resolve(pattern).label for pattern in self._history.patterns(scored))
 
     def _retag(self, failures: Iterable[str]) -> None:
         for failure in failures:
@@ -115,17 +116,17 @@ class Triage:
             if (evidence := self.book.registry.evidence[failure]).source == "manual":
                 self._tagged_by_hand[failure] = evidence.scenario
 
-    def _trial(self, run: Run, rollout: Rollout) -> Trial:
-        source: Source = "pre_patch" if run.candidate in self._state.kept else "post_patch"
-        text = self._scenarios[run.scenario].input
+    def _trial(self, scored: Scored, rollout: Rollout) -> Trial:
+        source: Source = "pre_patch" if scored.candidate in self._state.kept else "post_patch"
+        text = self._scenarios[scored.item].input
         return Trial(
-            run.slot,
-            run.scenario,
-            run.score,
+            scored.slot,
+            scored.item,
+            scored.score,
             text,
             rollout.feedback,
             rollout.trace,
-            run.candidate,
+            scored.candidate,
             source,
             rollout.output,
             tags=tuple(rollout.tags),

@@ -15,7 +15,7 @@ from curricle.core.items import as_text
 
 
 @dataclass(frozen=True)
-class Scored:
+class Grade:
     score: Any
     feedback: Any = None
     objectives: dict[str, float] | None = None
@@ -28,12 +28,12 @@ class Metric:
         self._scores_traces = scores_traces and "program_trace" in inspect.signature(function).parameters
         self.reads_predictor = _may_read_beyond(function, 2)
 
-    def score(self, example: Any, prediction: Any, trace: list[Any]) -> Scored:
+    def score(self, example: Any, prediction: Any, trace: list[Any]) -> Grade:
         extra = {"program_trace": trace} if self._scores_traces else {}
-        return _scored(self._function(example, prediction, None, None, None, **extra))
+        return _grade(self._function(example, prediction, None, None, None, **extra))
 
     def feedback(self, example: Any, prediction: Any, trace: list[Any], name: str, step: Any) -> Any:
-        return _scored(self._function(example, prediction, trace, name, [step])).feedback
+        return _grade(self._function(example, prediction, trace, name, [step])).feedback
 
 
 def mismatch(example: Any, prediction: Any) -> str:
@@ -44,10 +44,10 @@ def mismatch(example: Any, prediction: Any) -> str:
     return " ".join(f"Expected {name} {as_text(labels[name])}, got {as_text(answer[name])}." for name in wrong)
 
 
-def _scored(answer: Any) -> Scored:
+def _grade(answer: Any) -> Grade:
     if not isinstance(answer, dspy.Prediction) or "score" not in answer:
-        return Scored(answer)
-    return Scored(answer["score"], answer.get("feedback"), dict(answer.get("objective_scores") or {}) or None)
+        return Grade(answer)
+    return Grade(answer["score"], answer.get("feedback"), dict(answer.get("objective_scores") or {}) or None)
 
 
 def _may_read_beyond(function: Callable[..., Any], count: int) -> bool:

@@ -22,7 +22,7 @@ from curricle.core.records import Harness, Item, Rollout, Split, digest
 from curricle.core.secrets import redact
 from curricle.curriculum.settings import Settings
 from curricle.dspy._calls import Calls
-from curricle.dspy._metric import Metric, Scored, mismatch
+from curricle.dspy._metric import Grade, Metric, mismatch
 from curricle.execution.answers import lost_to
 from curricle.gepa._one_by_one import one_by_one
 from curricle.gepa._rollouts import TracedCrash
@@ -127,7 +127,7 @@ class ProgramRunner:
                     prediction = _call(program, example.inputs())
                 self._raise_swallowed(calls)
                 with dspy.context(trace=[]):
-                    scored = self._metric.score(example, prediction, trace)
+                    grade = self._metric.score(example, prediction, trace)
                 self._raise_swallowed(calls)
         except Exception as error:
             for cause in (error, *calls.unrecovered):
@@ -140,7 +140,7 @@ class ProgramRunner:
                 culprits = [one for one in program.predictors() if one.signature == error.signature]
                 trace += [(predictor, dict(example.inputs().items()), prediction) for predictor in culprits[:1]]
             return self._failed(error, example, prediction, _steps(program, trace), calls, traced)
-        return _recorded(scored, example, prediction, _steps(program, trace) if traced else None, calls.usd)
+        return _recorded(grade, example, prediction, _steps(program, trace) if traced else None, calls.usd)
 
     def _raise_swallowed(self, calls: Calls) -> None:
         for error in calls.unrecovered:
@@ -152,8 +152,8 @@ class ProgramRunner:
     ) -> Rollout:
         unparsed = isinstance(prediction, FailedPrediction)
         feedback = _UNPARSED if unparsed else redact(lost_to(error, 1, self._settings)[0].feedback)
-        scored = Scored(self._failure_score, feedback)
-        rollout = _recorded(scored, example, prediction, steps if traced else None, calls.usd, failed=True)
+        grade = Grade(self._failure_score, feedback)
+        rollout = _recorded(grade, example, prediction, steps if traced else None, calls.usd, failed=True)
         if unparsed:
             return TracedCrash.of(rollout, certain=True) if calls.usd is None else rollout
         certain = isinstance(error, SyntaxError | CodeInterpreterError) or classify(error) is Fault.TOO_LONG
@@ -166,19 +166,19 @@ def _call(program: Any, inputs: Any) -> Any:
 
 
 def _recorded(
-    scored: Scored, example: Any, prediction: Any, steps: list[Any] | None, usd: float | None, *, failed: bool = False
+    grade: Grade, example: Any, prediction: Any, steps: list[Any] | None, usd: float | None, *, failed: bool = False
 ) -> Recorded:
-    native = {"score": scored.score, "output": prediction, "objectives": scored.objectives}
-    feedback = as_text(scored.feedback) or mismatch(example, prediction)
-    rollout = Recorded(scored.score, feedback, plain_value(prediction), None, usd, native=native)
+    native = {"score": grade.score, "output": prediction, "objectives": grade.objectives}
+    feedback = as_text(grade.feedback) or mismatch(example, prediction)
+    rollout = Recorded(grade.score, feedback, plain_value(prediction), None, usd, native=native)
     if steps is None:
         return rollout
     native["trajectory"] = {
         "example": example,
         "prediction": prediction,
-        "score": scored.score,
+        "score": grade.score,
         "steps": steps,
-        "feedback": scored.feedback,
+        "feedback": grade.feedback,
         "failed": failed,
     }
     return replace(rollout, trace=plain_value(steps))

@@ -8,7 +8,7 @@ from itertools import count, groupby
 from typing import Any
 
 from curricle.core.errors import InputError, StoreError
-from curricle.core.records import SEED, Harness, Item, Rollout, Runner, Setup, Split, digest
+from curricle.core.records import SEED, Harness, Item, Rollout, Runner, Scored, Setup, Split, digest
 from curricle.execution.budget import Limits
 from curricle.execution.buyer import Buyer, Job
 from curricle.execution.tally import Tally, probe_slot
@@ -16,7 +16,7 @@ from curricle.execution.terms import Terms
 from curricle.store.candidates import CandidateTable
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
-from curricle.store.rollouts import PROBE, Recorded, Request, RolloutTable, Scored, cost_of_tests
+from curricle.store.rollouts import PROBE, Recorded, Request, RolloutTable, cost_of_tests
 
 _CALLS = "metric calls"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from curricle.core.records import Unreadable, digest
 from curricle.readers.fields import INPUT, Fields, Record, dig, mapping, objects
-from curricle.readers.formats import Entry, Format, NoRuns, Origin, Records, has
+from curricle.readers.formats import Entry, Format, NoRollouts, Origin, Records, has
 from curricle.readers.json_files import json_records, read_json
 from curricle.readers.values import as_text, parse_id, sole_value
 
@@ -129,7 +129,9 @@ DEEPEVAL = Format(
 
 def _lm_eval_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
     if "doc_id" not in sample:
-        raise NoRuns("it holds only totals. Run lm_eval with --log_samples, and give the samples files or their folder")
+        raise NoRollouts(
+            "it holds only totals. Run lm_eval with --log_samples, and give the samples files or their folder"
+        )
     task, about = _lm_eval_task(origin.file), origin.document
     requests = [_values(request) for request in _values(sample.get("arguments"))]
     answers = _values(sample.get("filtered_resps"))

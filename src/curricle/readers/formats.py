@@ -64,7 +64,7 @@ class Format:
     is_lower_better: Callable[[Entry, str], bool] = lambda entry, score: False
 
 
-class NoRuns(ValueError):
+class NoRollouts(ValueError):
     """A file that a tool writes beside its runs, such as its totals. It is passed over in a folder."""
 
 

@@ -13,7 +13,7 @@ from curricle.core.errors import InputError
 from curricle.core.records import Unreadable, digest
 from curricle.readers import are, autosaddler_runs, eval_tools, harbor, inspect_logs, table_tools, tau_bench
 from curricle.readers.fields import INPUT, SCORE, TASK, Fields, Record, listing, mapping, objects
-from curricle.readers.formats import PLAIN, Format, NoRuns, Origin, Records
+from curricle.readers.formats import PLAIN, Format, NoRollouts, Origin, Records
 from curricle.readers.json_files import LINES, json_records, looks_like_json
 from curricle.readers.options import ReadOptions
 from curricle.readers.plain_trials import TRACE
@@ -86,7 +86,7 @@ class ResultFile:
             try:
                 yield from (Record(record.where, row) for row in self.format.expand(record.value, self.origin))
             except ValueError as error:
-                if not isinstance(error, NoRuns) or self.origin.file == self.origin.root:
+                if not isinstance(error, NoRollouts) or self.origin.file == self.origin.root:
                     yield Unreadable(record.where, str(error))
 
     def _tool_of(self, values: list[Any]) -> Format | None:

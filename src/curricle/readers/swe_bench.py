@@ -9,7 +9,7 @@ from typing import Any
 from curricle.core.records import Trial
 from curricle.readers.fields import SCORE, TASK, Fields, dig, mapping
 from curricle.readers.figures import Figure
-from curricle.readers.formats import Entry, Format, NoRuns, Origin, has
+from curricle.readers.formats import Entry, Format, NoRollouts, Origin, has
 from curricle.readers.values import as_text
 
 _TESTS_NAMED = 5
@@ -43,7 +43,7 @@ def _instances(entry: Entry, origin: Origin) -> Iterator[Entry]:
     reports = {as_text(Fields(entry).first([*TASK, "id"])) or origin.file.resolve().parent.name: entry}
     for name, report in (reports if _is_instance_report(entry) else entry).items():
         if "resolved" not in mapping(report):
-            raise NoRuns("it holds an agent's work, with no score. Give SWE-bench's report as well")
+            raise NoRollouts("it holds an agent's work, with no score. Give SWE-bench's report as well")
         resolved = None if report.get("infra_failure") else report["resolved"]
         about = {"feedback": "" if resolved else _faults(report), "model": _model(_run_of(origin.file.resolve()))}
         yield {**about, **report, "instance_id": name, "resolved": resolved}

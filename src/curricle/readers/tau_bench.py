@@ -8,7 +8,7 @@ from typing import Any
 
 from curricle.core.records import digest
 from curricle.readers.fields import dig, mapping, objects
-from curricle.readers.formats import Entry, Format, NoRuns, Origin, has
+from curricle.readers.formats import Entry, Format, NoRollouts, Origin, has
 from curricle.readers.json_files import parse_json, read_json
 from curricle.readers.messages import Message, conversation
 from curricle.readers.reasons import is_agents_fault
@@ -44,7 +44,7 @@ TAU = Format("tau-bench", has("task_id reward traj info"), expand=_tau_run, scor
 
 def _simulation(simulation: Entry, origin: Origin) -> Iterator[Entry]:
     if "task_id" not in simulation:
-        raise NoRuns("it holds no simulations. If they are in a folder beside it, give the folder that holds both")
+        raise NoRollouts("it holds no simulations. If they are in a folder beside it, give the folder that holds both")
     # Each domain numbers its tasks from 0.
     domain = as_text(dig(origin.document, "info", "environment_info", "domain_name"))
     reward = dig(simulation, "reward_info", "reward")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from curricle.core.records import Rollout, Split, digest
+from curricle.core.records import Rollout, Scored, Split, digest
 from curricle.store import native
 from curricle.store.database import Database, storable, to_json
 
@@ -35,16 +35,6 @@ class Request:
     slot: str
     purpose: str
     step: int
-
-
-class Scored(NamedTuple):
-    """A rollout without its output and trace."""
-
-    candidate: str
-    split: Split
-    item: str
-    slot: str
-    score: float
 
 
 class Charge(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from curricle.bandit.arms import Arm, Decision, Situation
-from curricle.bandit.history import Run
 from curricle.core.errors import OverBudget
+from curricle.core.records import Scored
 from curricle.curriculum import facts
 from curricle.curriculum.briefs import least_shown
 from curricle.curriculum.planner import NothingLeft, Planner
@@ -53,9 +53,9 @@ class DefaultPlanner(Planner):
                 self._announce(parent, decision, arms, scenarios, to_run=stale[:room], arm=arm, odds=odds)
                 taken.update(scenarios)
 
-    def batch(self, plan: facts.Planned, runs: Sequence[Run]) -> Sequence[Run]:
+    def batch(self, plan: facts.Planned, results: Sequence[Scored]) -> Sequence[Scored]:
         """If most of the failures have gone, the step ends, and the next chooses afresh."""
-        failures = list(filter(self._state.history.failed, runs))
+        failures = list(filter(self._state.history.failed, results))
         return failures if plan.arm and 2 * len(failures) > len(plan.scenarios) else ()
 
     def _weigh_offline(self, situation: Situation) -> Decision:
@@ -74,9 +74,9 @@ class DefaultPlanner(Planner):
             named = manual.pattern and self._triage.book.resolve(manual.pattern)
             asked |= {arm.id for arm in arms if (arm.id == named if named else arm.failing)}
         if rated:
-            self._record.add(facts.Rated({name: [*vars(rating).values()] for name, rating in rated.items()}))
+            self._recorder.add(facts.Rated({name: [*vars(rating).values()] for name, rating in rated.items()}))
         if asked:
-            self._record.add(facts.Pardoned(sorted(asked)))
+            self._recorder.add(facts.Pardoned(sorted(asked)))
         return asked
 
     def _is_live(self, arm: Arm) -> bool:
@@ -112,7 +112,9 @@ class DefaultPlanner(Planner):
             count = min(count, max(2 * size, allocation.round_size))
         new = self._pool(count)
         order = [*new[:_LEAST_NEW], *doubtful[: max(needed, 0)] * prefers_doubtful, *new, *doubtful]
-        stale = (name for name, run in latest.items() if run.candidate != parent and state.is_usable(("train", name)))
+        stale = (
+            name for name, scored in latest.items() if scored.candidate != parent and state.is_usable(("train", name))
+        )
         return list(dict.fromkeys([*order, *islice(stale, max(count, 0) * (len(new) < count))]))[: max(count, 0)]
 
 

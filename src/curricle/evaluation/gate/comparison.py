@@ -16,7 +16,7 @@ from curricle.core.errors import InputError, Outage
 from curricle.core.wording import counted
 from curricle.evaluation.gate import betting, intervals
 from curricle.evaluation.gate.betting import may_show_gain, shows_gain
-from curricle.evaluation.gate.pairs import Pairs, Runs, checked_score, recorded_pairs
+from curricle.evaluation.gate.pairs import Pairs, TaskScores, checked_score, recorded_pairs
 
 Verdict = Literal["accept", "reject", "undecided"]
 Evaluate = Callable[[Any, list[Any]], Iterable[float | None]]
@@ -210,8 +210,8 @@ def _rounds(pool: Sequence[Any], size: int, seed: int) -> Iterator[list[Any]]:
         yield [pool[index] for index in order[start : start + size]]
 
 
-def _run(evaluate: Evaluate, candidate: Any, batch: list[Any], repeats: int) -> list[Runs]:
-    runs: list[Runs] = [[] for _ in batch]
+def _run(evaluate: Evaluate, candidate: Any, batch: list[Any], repeats: int) -> list[TaskScores]:
+    by_task: list[TaskScores] = [[] for _ in batch]
     for _ in range(repeats):
         try:
             answer = evaluate(candidate, list(batch))
@@ -221,9 +221,9 @@ def _run(evaluate: Evaluate, candidate: Any, batch: list[Any], repeats: int) -> 
         if scores is None or len(scores) != len(batch):
             got = f"a {type(answer).__name__}" if scores is None else f"{len(scores)} scores"
             raise InputError(f"evaluate returned {got} for {len(batch)} tasks. Return a list with one score per task.")
-        for task_runs, score in zip(runs, scores, strict=True):
-            task_runs.append(checked_score(score, "A score from evaluate"))
-    return runs
+        for task_scores, score in zip(by_task, scores, strict=True):
+            task_scores.append(checked_score(score, "A score from evaluate"))
+    return by_task
 
 
 def _is_over(pairs: Pairs, remaining: int, alpha: float) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from curricle.core.errors import InputError
 
-Runs = list[float | None]
+TaskScores = list[float | None]
 """One candidate's rollouts on one task. None is an outage or a blank."""
 
 _ROUNDING = 1e-9
@@ -27,12 +27,12 @@ class Pairs:
     observed: list[tuple[float, float]] = field(default_factory=list)
     complete: int = 0
     rollouts: int = 0
-    _runs: list[tuple[Any, Runs, Runs]] = field(default_factory=list)
+    _scores: list[tuple[Any, TaskScores, TaskScores]] = field(default_factory=list)
 
-    def add(self, task: Any, old: Runs, new: Runs) -> None:
+    def add(self, task: Any, old: TaskScores, new: TaskScores) -> None:
         if self.lower_is_better:
-            old, new = ([None if score is None else 1 - score for score in runs] for runs in (old, new))
-        self._runs.append((task, old, new))
+            old, new = ([None if score is None else 1 - score for score in task_scores] for task_scores in (old, new))
+        self._scores.append((task, old, new))
         self.worst.append(_mean(new, missing=0) - _mean(old, missing=1))
         self.best.append(_mean(new, missing=1) - _mean(old, missing=0))
         self.rollouts += len(old) + len(new)
@@ -51,12 +51,12 @@ class Pairs:
                 return after < before - _ROUNDING
             return after < (1 - pass_mark if self.lower_is_better else pass_mark) - _ROUNDING <= before
 
-        def order(entry: tuple[Any, Runs, Runs]) -> tuple[float, str]:
+        def order(entry: tuple[Any, TaskScores, TaskScores]) -> tuple[float, str]:
             before, after = _observed(*entry[1:]) or (0, 0)
             return -abs(after - before), str(entry[0])
 
         broken, fixed, unchecked = [], [], []
-        for task, old, new in sorted(self._runs, key=order):
+        for task, old, new in sorted(self._scores, key=order):
             before, after = _observed(old, new) or (0, 0)
             if falls(before, after):
                 broken.append(task)
@@ -67,13 +67,13 @@ class Pairs:
         return broken, fixed, unchecked
 
 
-def _observed(old: Runs, new: Runs) -> tuple[float, float] | None:
-    before, after = ([score for score in runs if score is not None] for runs in (old, new))
+def _observed(old: TaskScores, new: TaskScores) -> tuple[float, float] | None:
+    before, after = ([score for score in task_scores if score is not None] for task_scores in (old, new))
     return (fmean(before), fmean(after)) if before and after else None
 
 
-def _mean(runs: Runs, missing: float) -> float:
-    return fmean([missing if score is None else score for score in runs] or [missing])
+def _mean(task_scores: TaskScores, missing: float) -> float:
+    return fmean([missing if score is None else score for score in task_scores] or [missing])
 
 
 def checked_score(value: Any, where: str) -> float | None:
@@ -103,11 +103,11 @@ def recorded_pairs(old: Mapping[Any, Any], new: Mapping[Any, Any], lower_is_bett
         )
     pairs = Pairs(lower_is_better)
     for task in {**old, **new}:
-        pairs.add(task, _runs(old, task, "old"), _runs(new, task, "new"))
+        pairs.add(task, _task_scores(old, task, "old"), _task_scores(new, task, "new"))
     return pairs
 
 
-def _runs(scores: Mapping[Any, Any], task: Any, side: str) -> Runs:
+def _task_scores(scores: Mapping[Any, Any], task: Any, side: str) -> TaskScores:
     value = scores.get(task, [])
     values = value if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
     return [checked_score(score, f"The {side} score of task {task!r:.60}") for score in values]
