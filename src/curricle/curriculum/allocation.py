@@ -18,7 +18,6 @@ _CHECK_SHARE, _CHECK_SIZES = 0.02, (5, 20)  # The earlier passes that a patch is
 _SURVEY_SHARE, _SURVEY_FAILURES = 0.22, 26  # A longer survey only finds failures that go stale before their turn.
 _RUN_OFF_SHARE = 0.12  # Kept back while it is in doubt whether the seed has been beaten.
 _SURE = 2.5  # Standard deviations.
-_WIDE_DRAW = 3  # Rounds.
 _OPEN_ENDED_PASSES = 6  # With no budget, plan as if this many passes over the items were always left.
 
 
@@ -103,11 +102,6 @@ class Allocation:
         return max(min(self._settings.round_size or 1, int(_CHECK_SHARE * self.total)), 1)
 
     @property
-    def least_draw(self) -> int:
-        """Judging a patch takes several narrow rounds, so on many slots the budget goes to wide draws instead."""
-        return _WIDE_DRAW * self.round_size * (self.round_size > 2 * self._settings.batch_size)
-
-    @property
     def patch_rollouts(self) -> int:
         later_pins = len(self._state.pinned) - len(set(self._settings.pinned_scenarios))
         return cost_of_a_patch(self._settings, len(self._state.items["validation"]), self.total) + later_pins
@@ -141,6 +135,8 @@ class Allocation:
         patch, rollout = self.budget.patch_price, self.budget.rollout_price
         cost = _PATCH_IN_ROLLOUTS if not patch.known or (patch.mean and not rollout.typical) else patch.mean
         cost /= rollout.typical if patch.known and rollout.typical else 1
+        # Judging a patch takes several narrow rounds, so on many slots it is dear in time, whatever its price.
+        cost = max(cost, self.round_size - 1)
         if not cost or math.isinf(self.budget.left):
             return math.inf
         return max(self.total * _PATCH_SHARE // cost, _LEAST_PATCHES) - self._state.patches

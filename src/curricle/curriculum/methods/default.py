@@ -105,7 +105,7 @@ class DefaultPlanner(Planner):
             else 0
         )
         count = max(needed, _LEAST_NEW * bool(state.unseen), allocation.surplus, 2 * size * (not live))
-        count = max(count, allocation.least_draw, (allocation.survey - len(latest)) * bool(state.unseen))
+        count = max(count, allocation.round_size * bool(count), (allocation.survey - len(latest)) * bool(state.unseen))
         room = allocation.spare - allocation.patch_rollouts
         count = min(count, max(int(_DRAW_SHARE * allocation.total), size), room if live else max(room, 1))
         if allocation.may_end_early and not live:  # A stopper is asked only between draws.
