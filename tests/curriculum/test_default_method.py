@@ -161,7 +161,8 @@ def test_small_steady_gains_in_a_wide_range_are_kept():
         def edit(self, text, ids, feedback):
             return f"{text}|"
 
-    assert ask_and_tell(Faster(), settings=settings(score_range=(-600, 0))).best["prompt"].count("|") >= 6
+    result = ask_and_tell(Faster(), settings=settings(score_range=(-600, 0)))
+    assert result.best["prompt"].count("|") == result.patches >= 5
 
 
 def test_a_writer_that_declines_every_brief_is_asked_about_every_pattern_and_then_no_more():

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import settings as effort
 from hypothesis import strategies as st
 
@@ -73,6 +73,7 @@ def take_step(ledger, step, numbers):
 
 
 @effort(deadline=None, max_examples=25, derandomize=True)
+@example([[], [3]], 1.0)
 @given(st.lists(st.lists(st.integers(0, 7), max_size=5), min_size=1, max_size=6), st.floats(1, 20))
 def test_a_ledger_resumed_at_every_step_stands_and_buys_as_an_unbroken_one(steps, usd):
     whole, broken = Database.write(None, "search"), Database.write(None, "search")

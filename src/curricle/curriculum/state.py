@@ -60,6 +60,8 @@ class State:
         """`patches` counts the briefs that were answered, with a patch or without."""
         self.outcomes: Counter[str] = Counter()
         self.outages: dict[Key, int] = {}
+        self.added: set[str] = set()
+        """The scenarios that joined the run last."""
         self.queue: dict[str, None] = {}
         """Scenarios to be drawn again."""
         self.epoch = self.patches_at_refill = 0
@@ -157,7 +159,7 @@ class State:
             case facts.PassMarkSet():
                 self.history.set_pass_mark(fact.mark)
             case facts.ItemsChanged():
-                new = set(fact.scenarios)
+                self.added = new = set(fact.scenarios)
                 self.unseen = {name: None for name in self.unseen if name in new} | self.unseen
                 self.ending = None
             case facts.KeptByHand():

@@ -58,7 +58,8 @@ class Buyer:
 
     def buy(self, pending: list[Job], on_progress: Callable[[Request], None], *, probed: bool) -> dict[str, Recorded]:
         """Run until every job has a score or is given up. While nothing works, only one job is risked at a time."""
-        self._on_progress, self._probed, self._stalled = on_progress, probed, False
+        self._on_progress, self._probed = on_progress, probed
+        self._stalled = self._stoppable = False  # As a resumed run would find them.
         pending, done = list(pending), dict[str, Recorded]()
         buy_some, settings = partial(self._buy_some, pending, done), self._settings
         while pending:

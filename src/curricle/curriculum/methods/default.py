@@ -111,7 +111,8 @@ class DefaultPlanner(Planner):
         if allocation.may_end_early and not live:  # A stopper is asked only between draws.
             count = min(count, max(2 * size, allocation.round_size))
         new = self._pool(count)
-        order = [*new[:_LEAST_NEW], *doubtful[: max(needed, 0)] * prefers_doubtful, *new, *doubtful]
+        first = max(len(state.added.intersection(new)), _LEAST_NEW)
+        order = [*new[:first], *doubtful[: max(needed, 0)] * prefers_doubtful, *new, *doubtful]
         stale = (
             name for name, scored in latest.items() if scored.candidate != parent and state.is_usable(("train", name))
         )
