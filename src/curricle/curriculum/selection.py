@@ -105,14 +105,15 @@ class ByEvidence:
 
     def winner(self) -> str:
         """The leader, or its heirs for as long as they have scored no lower on anything."""
-        state, best = self._state, self._leader(SEED)
-        gain = state.estimates().gain(best)
-        if gain.mean < Z95 * gain.sd and self._mended_nothing(best):
-            return SEED
-        for name in state.contenders() if best != SEED else ():
-            if state.lineage.parent(name) == best and min(state.evidence.changes(name, best), default=-1) > -SAME:
+        state, changes = self._state, self._state.evidence.changes
+        best = leader = self._leader(SEED)
+        for name in state.contenders():
+            paired = changes(name, best) if state.lineage.parent(name) == best else []
+            if paired and min([*paired, *changes(name, leader)]) > -SAME:
                 best = name
-        return best
+        gain = state.estimates().gain(leader)
+        # Short of a clear lead, it must have mended a failure that it had not seen, if it was tried on any.
+        return best if gain.mean > Z95 * gain.sd or self._has_mended(best, untried=leader != SEED) else SEED
 
     def run_off(self, *, spend_rest: bool) -> None:
         """Run the winner beside its closest rival while the choice is in doubt, and then beside the seed."""
@@ -168,12 +169,12 @@ class ByEvidence:
         leads = {name: round(gain.mean - _CAUTION * gain.sd, 9) for name, gain in gains.items()}
         return max([incumbent, *leads], key=leads.__getitem__)
 
-    def _mended_nothing(self, candidate: str) -> bool:
-        """Its line was tried on failures that it had not seen, and no score rose. A narrow lead is then luck."""
+    def _has_mended(self, candidate: str, *, untried: bool) -> bool:
+        """Whether a score rose in its line on a failure that was not shown. With no such failure, it is `untried`."""
         state, mark = self._state, self._state.history.pass_mark
         line = [name for name in state.contenders() if state.lineage.descends(candidate, name)]
         rises = (one > SAME for old, new in combinations(line, 2) for one in state.evidence.changes(new, old, mark))
-        return not (next(rises, True) or any(rises))
+        return next(rises, untried) or any(rises)
 
     def _first_tasks(self) -> list[str]:
         """Those that the seed was first scored on. No validation score is given on fewer."""
