@@ -62,12 +62,15 @@ class ProgramRunner:
         """Crashes are held back until something has worked, so that a broken set-up leaves no zeros behind."""
         held: dict[int, Rollout] = {}
         for finished in self._stream(harness, items, traced=split == "train"):
-            held |= finished
             self._works = self._works or any(map(self._is_usual, finished.values()))
             if self._works:
-                yield self._released(held)
+                yield self._released(held | finished)
                 held = {}
-            elif len(held) >= _CRASHES_THAT_STOP + self.slots and all(isinstance(r, _Crash) for r in held.values()):
+                continue
+            held |= {at: rollout for at, rollout in finished.items() if isinstance(rollout, _Crash)}
+            if outages := {at: rollout for at, rollout in finished.items() if at not in held}:
+                yield outages  # At once, so that a refused key stops the batch.
+            if len(held) >= _CRASHES_THAT_STOP + self.slots:
                 break  # Crashes tend to finish first, so this waits for as many more as can be in flight.
         errors = [rollout.cause for rollout in held.values() if isinstance(rollout, _Crash)]
         self._early_crashes += len(errors)
