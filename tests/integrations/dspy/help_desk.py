@@ -65,14 +65,20 @@ def rules(text):
     return [topic for topic, queue in QUEUES.items() if f"{topic} => {queue}" in text]
 
 
-def model(request):
+def model(request, rules_per_patch=None):
     if is_reflection(request):
         current, shown = field(request, "current_instruction"), field(request, "examples_with_feedback")
         new = [topic for topic in QUEUES if f"about a {topic}" in shown and topic not in rules(current)]
+        new = new[:rules_per_patch]
         return {"new_instruction": current + "".join(f"\n{topic} => {QUEUES[topic]}" for topic in new)}
     topic = field(request, "ticket").split()[-1]
     queue = QUEUES[topic] if topic in rules(request["messages"][0]["content"]) else "general"
     return answer(queue=queue)
+
+
+def slow_learner(request):
+    """For tests that need several patches, since one brief can show every topic."""
+    return model(request, rules_per_patch=1)
 
 
 def lm(url, name="scripted", **options):

@@ -21,6 +21,7 @@ from help_desk import (
     model,
     optimize,
     rules,
+    slow_learner,
     story,
 )
 from projects import query
@@ -225,6 +226,7 @@ def test_the_log_dir_of_plain_gepa_is_refused(server, tmp_path):
 
 
 def test_killed_runs_end_as_an_unbroken_one_and_pay_only_for_what_was_in_flight(server, tmp_path):
+    server.script = slow_learner
     unbroken = story(optimize(server.url))
     needed, asked = len(server.requests), [request for request in server.requests if is_reflection(request)]
     server.requests.clear()
@@ -238,7 +240,7 @@ def test_killed_runs_end_as_an_unbroken_one_and_pay_only_for_what_was_in_flight(
             if next(rollouts) == 6 or second_patch:
                 process.kill()
                 process.wait()
-        return model(request)
+        return slow_learner(request)
 
     server.script = script
     for _ in range(2):

@@ -25,6 +25,7 @@ from help_desk import (
     lm,
     metric,
     optimize,
+    slow_learner,
     tickets,
 )
 from projects import query
@@ -64,6 +65,7 @@ def test_the_program_is_our_winner_where_raw_subset_means_name_another(server, t
 
 
 def test_parents_do_not_fall_back_to_the_seed_and_nothing_is_merged(server):
+    server.script = slow_learner
     results = optimize(server.url, track_best_outputs=True).detailed_results
     assert results.parents == [[None], *([index] for index in range(len(results.parents) - 1))]
     assert len(results.parents) > 2
