@@ -108,7 +108,8 @@ def test_a_later_search_is_as_it_would_have_been(tmp_path):
                 evaluate(config, "--split", split, *["--patterns"] * (split == "train"))
             curricle("run", config, "--rollouts", budget)
         run = tmp_path / name / "runs/curricle"
-        return decisions(run), query(run, "SELECT slot, purpose FROM rollouts"), query(run, "SELECT * FROM evidence")
+        rollouts = query(run, "SELECT candidate, split, item, purpose, score FROM rollouts")
+        return decisions(run), rollouts, query(run, "SELECT * FROM evidence")
 
     assert record("evaluated", with_evals=True) == record("plain", with_evals=False)
 
