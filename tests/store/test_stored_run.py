@@ -158,10 +158,11 @@ def test_an_edit_of_an_old_run_is_kept_and_its_report_is_written(tmp_path):
 
 
 def test_an_upgrade_that_fails_at_its_end_leaves_format_1_whole(tmp_path, monkeypatch):
-    def upgrade_until_the_disk_is_full(database):
-        upgrade(database)
-        database.query("PRAGMA max_page_count = 1")
-        database.set_meta("large", "x" * 100_000)
+    def upgrade_until_the_disk_is_full(connection):
+        upgrade(connection)
+        if connection.execute("PRAGMA database_list").fetchone()["file"]:  # Not the copy that is checked first.
+            connection.execute("PRAGMA max_page_count = 1")
+            connection.execute("INSERT INTO meta VALUES ('large', ?)", ["x" * 100_000])
 
     def dump():
         return [rows(run, sql) for sql in ("PRAGMA user_version", "PRAGMA journal_mode", "SELECT * FROM journal")]

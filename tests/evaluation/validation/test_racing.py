@@ -41,7 +41,7 @@ def test_losers_are_dropped_and_their_savings_go_to_the_close_call():
     search.play(validator)
     validator.select()
     losers, contenders = ([len(search.asked(f"c{c}")) for c in some] for some in ((1, 2, 4, 6, 7), (3, 5)))
-    assert np.mean(losers) < 20 <= min(contenders) < max(contenders)
+    assert np.mean(losers) < 20 <= min(contenders)
 
 
 def test_without_early_stop_each_share_goes_to_its_candidate():

@@ -12,7 +12,7 @@ from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.table import Table
 
 _ROUND = 0.35  # Of a candidate's share.
-_UNCERTAIN = 0.17  # A candidate gets more of its share while its error is above this, in deviations of the scores.
+_UNCERTAIN = 0.16  # A candidate gets more of its share while its error is above this, in deviations of the scores.
 _PROBES = 4
 _RUN_OFF_ROUNDS = 24
 _NEGLIGIBLE = 1e-5  # An expected gain, in deviations of the scores, that is worth no more rollouts.
