@@ -39,8 +39,9 @@ def check(plan: Plan, problem: Problem) -> None:
     if not problem.setup.test and problem.test_score is None:
         raise InputError("An experiment compares test scores, and there are no test tasks. Add some.")
     for method in plan.methods:
+        rollouts = None if method.plain_gepa else max(plan.budgets)  # The forecast holds plain GEPA to its own least.
         try:
-            check_search(problem.setup, method.settings.resolved(), Limits(max(plan.budgets), plan.max_usd))
+            check_search(problem.setup, method.settings.resolved(), Limits(rollouts, plan.max_usd))
         except InputError as error:
             raise InputError(f"Method {method.name!r}: {error}") from None
 
