@@ -49,7 +49,7 @@ class Results:
             validation=self._selection.validation(best, beside=SEED),
             seed_validation=self._selection.validation(SEED, beside=best),
             stopped=state.ending.reason if state.ending else "The search has not ended.",
-            rollouts=budget.spent,
+            rollouts=budget.recorded,
             usd=budget.usd,
             patches=state.outcomes["accepted"] + state.outcomes["rejected"],
             accepted=len(state.kept) - 1,

@@ -96,7 +96,7 @@ class Budget:
         self.patch_price = Price(settings.usd_per_patch)
         self.test_rollouts = 0
         """The size of the test to come, whose price is kept back."""
-        self._recorded, self._tests_usd, self._is_testing = 0, 0.0, False
+        self.recorded, self._tests_usd, self._is_testing = 0, 0.0, False
         self._journal = journal
         journal.on_patch_price = self.patch_price.paid
         journal.kept_back = self._kept_for_test
@@ -180,7 +180,7 @@ class Budget:
 
     @property
     def _most_new(self) -> float:
-        return math.inf if self._is_testing else min(self.left, (self.limits.rollouts or math.inf) - self._recorded)
+        return math.inf if self._is_testing else min(self.left, (self.limits.rollouts or math.inf) - self.recorded)
 
     def _reserve(self, rollouts: int, ceiling: float) -> float:
         """Dollars needed to start these. Reserving a rare high price for each would leave too much unspent."""
@@ -189,14 +189,14 @@ class Budget:
 
     def add_calls(self, calls: int) -> None:
         self.spent += calls
-        self._recorded += calls
+        self.recorded += calls
 
     def hold(self, charge: Charge) -> None:
         """A rollout is in the store."""
         if charge.split == "test":
             self._tests_usd += charge.usd
         else:
-            self._recorded += 1
+            self.recorded += 1
 
     def count(self, charge: Charge, *, priced: bool) -> None:
         """A rollout has been used, new or read back. An outage says nothing about prices."""
