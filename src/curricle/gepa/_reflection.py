@@ -24,6 +24,7 @@ from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import say_ignored
 from curricle.gepa._models import ReflectionModel, UnusableReply
 from curricle.gepa._records import Dataset, Records
+from curricle.llm import edits
 
 _log = logging.getLogger("curricle")
 _FAILURES_IN_A_ROW = 3
@@ -56,10 +57,11 @@ class Reflection:
             raise InputError(
                 "max_reflection_cost needs a reflection_strategy with total_cost. Add it, or drop the limit."
             )
+        self._asks_for_edits = self._function is None and self._strategy is None and template is None
         if self._function is None and self._strategy is None:
             for one in template.values() if isinstance(template, dict) else [template]:
                 InstructionProposalSignature.validate_prompt_template(one)
-            self._strategy = StatelessReflectionLM(ReflectionModel(model), template, logger)
+            self._strategy = StatelessReflectionLM(ReflectionModel(model), template or edits.template(), logger)
         self._metered = getattr(self._meter, "total_cost", 0.0)
         self._mutex = threading.Lock()
         self._failures = _FAILURES_IN_A_ROW - 1 if arguments.get("raise_on_exception", True) else 0
@@ -118,9 +120,11 @@ class Reflection:
             return ReflectionProposal(awaited(self._function(parent, dataset, components)))
         if isinstance(self._strategy, StatelessReflectionLM):
             dataset = for_prompt(dataset)
-        answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
-        self._strategy = answer[1]
-        return answer[0]
+        proposal: ReflectionProposal
+        proposal, self._strategy = awaited(self._strategy.reflect(parent, dataset, components))
+        if self._asks_for_edits:
+            proposal.new_texts = {name: edits.edited(parent[name], new) for name, new in proposal.new_texts.items()}
+        return proposal
 
     def _price(self) -> float | None:
         with self._mutex:

@@ -25,6 +25,7 @@ from curricle.curriculum.interface import Brief, Example, Patch
 from curricle.curriculum.patches import PatchFailed, Propose, priced
 from curricle.execution.calls import Command, Function, Reply
 from curricle.execution.folders import list_files, read_harness, scratch_copy, unwritable
+from curricle.llm import edits
 from curricle.llm.chat import ChatClient, ModelFailure, PromptTooLong
 from curricle.llm.tokens import clip, count_tokens
 
@@ -77,7 +78,7 @@ class Watched:
 
 
 class Reflection:
-    """GEPA's own prompt and parser, on one file at a time."""
+    """GEPA's reflection, on one file at a time."""
 
     def __init__(self, model: Model, files: Sequence[str], rules: str | None) -> None:
         self._rules = rules
@@ -97,7 +98,7 @@ class Reflection:
         # At random, since taking the files in turn by step could always skip one: not every step asks for a patch.
         name = random.Random(f"{brief.step} {brief.index}").choice(names)
         text = brief.parent[name]
-        notes = f"\n\nThe text to rewrite is the file {name}, one of several." * (len(texts(brief.parent)) > 1)
+        notes = f"\n\nThe text to edit is the file {name}, one of several." * (len(texts(brief.parent)) > 1)
         notes += _HOW_TO_DECLINE + _rules_note(self._rules)
         try:
             reply = self._ask(self._clients[journal], brief, text, notes).strip()
@@ -109,8 +110,8 @@ class Reflection:
             return Patch(None, note=unfenced.removeprefix(_DECLINED).strip("* "), components=[name])
         if reply.count("```") == 1 and not reply.endswith("```") and "```" not in text:
             raise PatchFailed(f"{self._model.name}: its reply was cut off inside the ``` block.")
-        new = Signature.output_extractor(reply)["new_instruction"]
-        if new == text.strip():
+        new = edits.edited(text, Signature.output_extractor(reply)["new_instruction"])
+        if new.strip() == text.strip():
             said = re.sub("```.*```", "", reply, flags=re.DOTALL).strip() if "```" in reply else ""
             return Patch(None, note=f"The model left {name} as it was. {said}".strip(), components=[name])
         return Patch({**brief.parent, name: new + "\n" * text.endswith("\n")}, components=[name])
@@ -119,10 +120,11 @@ class Reflection:
         """The server may have less room than `max_prompt_tokens` says, so the records shrink until it takes them."""
         from gepa.strategies.instruction_proposal import InstructionProposalSignature as Signature
 
-        room = self._model.max_prompt_tokens - count_tokens(text + Signature.default_prompt_template + notes)
+        room = self._model.max_prompt_tokens - count_tokens(text + edits.template() + notes)
         records = _reflective_records(brief, room)
         while True:
-            prompt = Signature.prompt_renderer({"current_instruction_doc": text, "dataset_with_feedback": records})
+            parts = {"current_instruction_doc": text, "dataset_with_feedback": records}
+            prompt = Signature.prompt_renderer(parts | {"prompt_template": edits.template()})
             assert isinstance(prompt, str)
             try:
                 return client.text(prompt + notes, occasion=[brief.step, brief.index])
