@@ -16,7 +16,7 @@ TEXTS = st.lists(st.sampled_from(["a", "é", "€", " ", "\n", "\r\n", "\r"]), m
 
 
 @settings(deadline=None)
-@given(TEXTS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]), st.booleans())
+@given(TEXTS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.booleans())
 def test_a_file_reads_as_plain_text_and_is_written_as_it_was(text, encoding, executable):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "file").write_bytes(data := text.encode(encoding))
@@ -33,8 +33,7 @@ def test_a_file_reads_as_plain_text_and_is_written_as_it_was(text, encoding, exe
     [
         (b"\xef\xbb\xbfa\r\n", "a\nb\r\n", b"\xef\xbb\xbfa\r\nb\r\n"),
         (b"a\r\nb\r\nc\n", "a\nb\nc\nd\n", b"a\r\nb\r\nc\r\nd\r\n"),
-        (b"caf\xe9", "thé", b"th\xe9"),
-        (b"caf\xe9", "茶", "茶".encode()),
+        ("café".encode("utf-16"), "茶", "茶".encode("utf-16")),
     ],
 )
 def test_a_patched_text_is_saved_like_the_file_that_it_replaces(tmp_path, saved, patched, written):
@@ -43,8 +42,8 @@ def test_a_patched_text_is_saved_like_the_file_that_it_replaces(tmp_path, saved,
         assert (copy / "file").read_bytes() == written
 
 
-@pytest.mark.parametrize("data", [b"\x81\x8d", b"\xff\xfea"])
+@pytest.mark.parametrize("data", [b"caf\xe9", b"\x81\x8d", b"\xff\xfea"])
 def test_a_file_in_no_known_encoding_is_refused_by_name(tmp_path, data):
     (tmp_path / "notes.txt").write_bytes(data)
-    with pytest.raises(InputError, match=r"notes\.txt is not valid .* Save it as UTF-8"):
+    with pytest.raises(InputError, match=r"notes\.txt is not valid text: .* in position .* Save it as UTF-8"):
         read_harness(tmp_path)

@@ -102,6 +102,18 @@ def test_task_lm_and_reflection_lm_work_through_the_default_adapter():
         assert all(CONTEXT_KEY in prompt and "of held" not in prompt for prompt in prompts)
 
 
+def test_a_writer_that_gives_only_new_rules_keeps_the_seeds_text_and_repeats_nothing():
+    def add_rules(prompt):
+        assert 'must be "Additional rules:"' in prompt
+        shown = [skill for skill, mistake in MISTAKES.items() if mistake in prompt]
+        return f"```\nAdditional rules:\n1. Mind {shown[0]}.\n2. Be brief.\n3. Be brief.\n```"
+
+    best = on_gepa(Mute(), reflection_lm=add_rules).best_candidate
+    first, *rules = best["prompt"].splitlines()
+    assert first == SEED["prompt"] and len(skills_in(best)) >= 4
+    assert rules.count("- Be brief.") == 1 and all(rule.startswith("- ") for rule in rules)
+
+
 def test_a_prompt_template_a_custom_proposer_and_a_strategy_are_each_used():
     prompts = []
     template = "Mine:\n```\n<curr_param>\n```\n<side_info>"

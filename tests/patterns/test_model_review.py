@@ -3,7 +3,7 @@
 import pytest
 from scripted_server import Reply, ScriptedServer, judge, shown
 
-from curricle.core.records import Trial, digest
+from curricle.core.records import Trial
 from curricle.patterns.book import PatternBook
 from curricle.patterns.editor import PatternEditor
 from curricle.patterns.ingest import Ingest
@@ -86,17 +86,3 @@ def test_a_failure_with_only_a_trace_is_read_by_itself(database):
         ingest(database, server, [Trial("t", "t", 0, "", "", trace), *failures(["slow: a tool hung"] * 2)])
     assert found(database) == {"Slow": 2, "no feedback": 1}
     assert sum("I give up" in str(request) for request in server.requests) == 1
-
-
-@pytest.mark.parametrize(("same", "is_named_apart", "parts"), [(False, True, 2), (True, True, 1), (False, False, 1)])
-def test_a_mixed_group_is_split_only_if_its_halves_are_named_apart_and_differ(database, same, is_named_apart, parts):
-    words = ["amber", "basil", "cedar", "delta", "ember", "fern", "garnet", "hazel", "iris", "jade", "kelp", "lotus"]
-    said = [
-        f"{one} {other} {kind} monthly customer invoice"
-        for kind, some in (("JSON", words[:8]), ("late", words[:3:-1]))
-        for one, other in zip(some, some[1:] + some[:1], strict=True)
-    ]
-    with ScriptedServer(naming(lambda text: digest(text) if is_named_apart else "Erred", same)) as server:
-        ingest(database, server, failures(said + ["Rude", "Wordy", "Unsafe", "Offtopic"] * 2))
-    patterns = {each["id"]: each["patterns"][0] for each in PatternViews(database).export()["failures"]}
-    assert len({patterns[str(n)] for n in range(len(said))}) == parts

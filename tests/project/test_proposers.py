@@ -73,6 +73,12 @@ def test_a_model_declines_with_a_reason(tmp_path, reply):
         assert "The label is wrong." in curricle("run", with_model(tmp_path, server))
 
 
+def test_a_model_may_reply_with_additions_alone(tmp_path):
+    with ScriptedServer([f"```\n**Additional rules:**\n1. {CURED}\n```"]) as server:
+        curricle("run", with_model(tmp_path, server))
+    assert best(tmp_path).splitlines() == [SEED, f"- {CURED}"]
+
+
 @pytest.mark.parametrize("cut", [Reply("```\nMind pag", finish_reason="length"), Reply("```\nMind pag")])
 def test_a_cut_off_reply_is_paid_for_and_never_run(tmp_path, cut):
     def script(request):

@@ -102,6 +102,7 @@ def test_openai_evals_joins_interleaved_events(tmp_path):
         ("b", "sampling", {"prompt": "Grade it", "sampled": ["It is no poem"]}),
         ("b", "metrics", {"choice": "N", "score": 0.25}),
         ("c", "error", {"type": "APIError", "message": "Down"}),
+        ("d", "metrics", {"choice": "__invalid__", "score": 0}),
     ]
     lines = [
         {"event_id": n, "sample_id": name, "type": kind, "data": data} for n, (name, kind, data) in enumerate(events)
@@ -111,6 +112,7 @@ def test_openai_evals_joins_interleaved_events(tmp_path):
         ("a", 0, "", "5", "4"),
         ("b", 0.25, "It is no poem", "No", None),
         ("c", None, "APIError: Down", None, None),
+        ("d", None, "The grader chose __invalid__.", None, None),
     ]
 
 

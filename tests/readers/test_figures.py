@@ -214,6 +214,13 @@ def test_two_models_are_not_pooled(tmp_path, results):
     assert scores(tmp_path, where={"model": ["small"]}) == [1]
 
 
+def test_tau_bench_files_of_two_models_are_not_pooled(tmp_path):
+    for model in ("big", "small"):
+        write(tmp_path / f"act-{model}-0.0_range_0--1_user-big-llm_0203040506.json", [tau_run([], [])])
+    with pytest.raises(InputError, match=r"mixes the models 'act-big-0\.0', 'act-small-0\.0'"):
+        scores(tmp_path)
+
+
 def test_an_inspect_task_with_other_arguments_is_no_repeat(tmp_path):
     for prompt, grade in (("long", "C"), ("short", "I")):
         about = {"task": "t", "task_args": {"prompt": prompt}}

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -27,7 +26,6 @@ _CLUTTER = (*_LEFTOVERS, ".env", ".env.*")  # Where people keep their keys.
 _UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")  # UTF-32's mark starts with UTF-16's.
 _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r\n?|\n")
-_log = logging.getLogger("curricle")
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,7 @@ class _Mode:
                 ends = [max(sorted(set(ends)), key=ends.count)] * lines
             each = iter(ends)
             text = _LINE_END.sub(lambda _: next(each), text)
-        try:
-            return (_BOM * self.bom + text).encode(self.encoding)
-        except UnicodeEncodeError:  # A patch added a letter that the file's code page lacks.
-            return text.encode("utf-8", "replace")
+        return (_BOM * self.bom + text).encode(self.encoding, "replace")
 
 
 def is_clutter(name: str, patterns: Sequence[str] = _CLUTTER) -> bool:
@@ -98,14 +93,10 @@ def _decode(path: Path, data: bytes, executable: bool) -> tuple[str, _Mode]:
     marked = next((encoding for encoding in _UNICODE if data.startswith(_BOM.encode(encoding))), None)
     if b"\0" in data and not marked:
         raise InputError(f"{path} is not a text file. Move it out of the harness.")
-    for encoding in [marked] if marked else ["utf-8", "cp1252"]:
-        with suppress(UnicodeDecodeError):
-            text = data.decode(encoding).removeprefix(_BOM)
-            break
-    else:
-        raise InputError(f"{path} is not valid {marked or 'UTF-8'} text. Save it as UTF-8.")
-    if encoding == "cp1252":
-        _log.warning("%s is not UTF-8, so it was read as Windows-1252. If letters look wrong, save it as UTF-8.", path)
+    try:
+        text = data.decode(encoding := marked or "utf-8").removeprefix(_BOM)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not valid text: {error}. Save it as UTF-8.") from None
     ends = _LINE_END.findall(text)
     kept = ends if len(set(ends)) > 1 else [end for end in ends[:1] if end != "\n"]
     return _LINE_END.sub("\n", text), _Mode(executable, encoding, bool(marked), kept or ())

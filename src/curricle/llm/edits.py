@@ -31,7 +31,7 @@ def template() -> str:
 
 def edited(text: str, block: str) -> str:
     """The block replaces the text, unless it is headed as additions. Then its lines that are new go at the end."""
-    if not (heading := _ADDITIONS.match(block)):
+    if not (heading := _ADDITIONS.match(block)) or _ADDITIONS.match(text):
         return block
     lines = (whole := text.rstrip("\n")).splitlines()
     known, added = set(lines), []

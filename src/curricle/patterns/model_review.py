@@ -1,4 +1,7 @@
-"""Has a language model split, name and merge the offline groups, from a few examples of each."""
+"""Has a language model name and merge the offline groups, from a few examples of each.
+
+It splits none, since a small model's splits lower agreement with recorded failure types.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,11 @@ from typing import Any, Literal
 from curricle.core.records import digest
 from curricle.llm.chat import Answer, ChatClient, ModelFailure
 from curricle.llm.embedders import Embedder
-from curricle.patterns.claims import MIXED
-from curricle.patterns.features import Observed
 from curricle.patterns.labels import typical, unused
 from curricle.patterns.model_extractor import Words, one_line
 from curricle.patterns.model_extractor_evidence import excerpt
-from curricle.patterns.offline import RARE, odd_half
-from curricle.patterns.registry import Registry, pattern_id
+from curricle.patterns.offline import RARE
+from curricle.patterns.registry import Registry
 from curricle.patterns.sample import Sample
 from curricle.patterns.symptoms import Symptoms
 from curricle.patterns.vocabulary import NO_CAUSE, says_why
@@ -26,7 +27,7 @@ Pair = tuple[str, str]
 
 _EXAMPLES = 3
 _EXAMPLE_TOKENS, _LABEL_TOKENS = 300, 40
-_LEAST_TO_NAME, _LEAST_IN_A_HALF = 2, 4
+_LEAST_TO_NAME = 2
 _NAMES_ALIKE = 0.5
 
 _NAME = """\
@@ -66,7 +67,7 @@ class ModelReview:
         self._client, self._embedder, self._registry, self._sample = client, embedder, registry, sample
         self._row = row
 
-    def review(self, patterns: Collection[str], step: int) -> dict[str, str]:
+    def review(self, patterns: Collection[str]) -> dict[str, str]:
         """Review those that still have an offline label. Returns why, for each that the model could not name."""
         registry, groups = self._registry, self._groups()
         fresh = [name for name in groups if name in patterns and registry.patterns[name].claim]
@@ -74,8 +75,7 @@ class ModelReview:
         if not fresh:
             return {}
         older = [name for name in groups if not registry.patterns[name].claim]
-        halves = {half: name for name in fresh if (half := self._halve(name, groups, step))}
-        views = {name: self._view(failures=groups[name]) for name in (*fresh, *halves)}
+        views = {name: self._view(failures=groups[name]) for name in fresh}
         answers = dict(zip(views, self._client.map(partial(self._ask, _NAME, _Name), views.values()), strict=True))
         named = [name for name, answer in answers.items() if isinstance(answer, _Name)]
         for name, answer in answers.items():
@@ -84,21 +84,16 @@ class ModelReview:
                 pattern.label, pattern.claim = one_line(answer.label[0].upper() + answer.label[1:], _LABEL_TOKENS), ""
                 pattern.description = typical(groups[name][0])
 
-        # A small model often errs, so groups change only where its names and its comparison agree.
+        # A small model often errs, so groups change only where its names are alike and its comparison allows it.
         likeness = self._likeness([*older, *named])
-        parted = [(half, name) for half, name in halves.items() if likeness.get(half, {}).get(name, 1) < _NAMES_ALIKE]
         alike = [
             (name, max(others, key=others.__getitem__))
             for name in named
             if (others := likeness[name]) and max(others.values()) >= _NAMES_ALIKE
-            if name not in halves and self._may_move(groups[name])
+            if self._may_move(groups[name])
         ]
-        found = self._compare([*parted, *alike], groups)
-        for pair in halves.items():
-            if found.get(pair) != "unrelated":
-                registry.merge(*pair)
-        for pair in alike:
-            if found.get(pair) == "same":
+        for pair, mistakes in self._compare(alike, groups).items():
+            if mistakes != "unrelated":
                 registry.merge(*pair)
 
         for name in named:
@@ -106,23 +101,6 @@ class ModelReview:
             pattern.label = unused(pattern.label, {other.label for other in registry.live() if other is not pattern})
             self._sample.settle(self._sample.exemplars[each] for each in groups[name])
         return {name: why for name, why in answers.items() if isinstance(why, str)}
-
-    def _halve(self, name: str, groups: dict[str, Group], step: int) -> str | None:
-        """Moves the odd half of a group with no wording in common to a new pattern, and returns its id."""
-        registry, exemplars, group = self._registry, self._sample.exemplars, groups[name]
-        if not registry.patterns[name].label.startswith(MIXED) or not self._may_move(group):
-            return None
-        odd = odd_half([Observed(each, exemplars[each].count, ()) for each in group], self._embedder)
-        if len(odd) < _LEAST_IN_A_HALF:
-            return None
-        half = registry.register(pattern_id("half", name, len(registry.patterns)), "", "", step).id
-        groups[name], groups[half] = (
-            [each for each in group if each not in odd],
-            [each for each in group if each in odd],
-        )
-        for failure in (failure for each in groups[half] for failure in exemplars[each].loose):
-            registry.tag(failure, [half, *registry.patterns_of(failure)[1:]])
-        return half
 
     def _likeness(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
         """Of each pattern's label to those before it."""

@@ -242,6 +242,8 @@ def _evals_sample(sample: Entry, origin: Origin) -> Iterator[Entry]:
     if matches or not graded:
         graded["correct"] = match.get("correct")
     reasons = [f"{error.get('type')}: {error.get('message')}" for error in errors]
+    if graded.get("choice") == "__invalid__":  # It gives the lowest score where it cannot read its grader's reply.
+        graded["score"] = None
     if "choice" in graded:  # A model graded the answer, and the last sampling is its reasoning.
         reasons += [as_text(_only(later[-1].get("sampled"))) if later else f"The grader chose {graded['choice']}."]
     yield {

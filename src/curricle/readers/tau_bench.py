@@ -34,6 +34,7 @@ def _tau_run(record: Entry, origin: Origin) -> Iterator[Entry]:
         "id": f"{scenario}-{digest([record.get('trial'), score, error, messages], 10)}",
         "scenario": scenario,
         "reward": score,
+        "model": origin.file.stem.rpartition("_range_")[0],  # Only the file's name tells the agent and its model.
         "input": dig(info, "task", "instruction"),
         "feedback": error or ("" if score in (None, 1) else "\n".join(_faults(info, messages))),
     }

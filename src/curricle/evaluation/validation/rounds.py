@@ -73,7 +73,7 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate)
+            weights = self._weights(candidate) ** 2
             if with_pinned:
                 weights[table.pinned] = np.inf
             tasks = self._weighted_draw(candidate, weights, size)
@@ -106,9 +106,7 @@ class Rounds:
     def _weights(self, candidate: int) -> Floats:
         """Neyman's allocation, but for a repeat, which tells less than a first run."""
         doubts, (scored, _) = self._predict().doubts[:, candidate], self.table.counts(candidate)
-        weights: Floats = (
-            np.sqrt((doubts + _LEAST_DOUBT * (doubts.mean() or 1)) / self.table.prices) / (1 + scored) ** 2
-        )
+        weights: Floats = np.sqrt((doubts + _LEAST_DOUBT * (doubts.mean() or 1)) / self.table.prices) / (1 + scored)
         return weights
 
     def _pay(self, candidate: int, tasks: Indices, scores: Floats) -> int:
