@@ -104,9 +104,9 @@ def test_task_lm_and_reflection_lm_work_through_the_default_adapter():
 
 def test_a_writer_that_gives_only_new_rules_keeps_the_seeds_text_and_repeats_nothing():
     def add_rules(prompt):
-        assert 'must be "Additional rules:"' in prompt
+        assert '"From Example 1:' in prompt
         shown = [skill for skill, mistake in MISTAKES.items() if mistake in prompt]
-        return f"```\nAdditional rules:\n1. Mind {shown[0]}.\n2. Be brief.\n3. Be brief.\n```"
+        return f"```\nFrom Example 1: Mind {shown[0]}.\nFrom Example 2: Be brief.\n```"
 
     best = on_gepa(Mute(), reflection_lm=add_rules).best_candidate
     first, *rules = best["prompt"].splitlines()

@@ -74,7 +74,7 @@ def test_a_model_declines_with_a_reason(tmp_path, reply):
 
 
 def test_a_model_may_reply_with_additions_alone(tmp_path):
-    with ScriptedServer([f"```\n**Additional rules:**\n1. {CURED}\n```"]) as server:
+    with ScriptedServer([f"```\nFrom Example 1: {CURED}\n```"]) as server:
         curricle("run", with_model(tmp_path, server))
     assert best(tmp_path).splitlines() == [SEED, f"- {CURED}"]
 

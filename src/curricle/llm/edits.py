@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import re
 
-# Asked for rules in general, a small model copies those that are there. Numbering keeps it on the examples.
+# A small model copies the rules that are there, unless each new line must start from an example.
 _REQUEST = """\
-Write new rules for the examples that the assistant got wrong, in their order, one numbered line each, in the form \
-"1. situation: right response". Describe the situation in a few words, so that the rule covers similar inputs. Take \
-the right response from the feedback, never from the assistant.
+Write the rules that the instructions lack: one short line for each example that the assistant got wrong, which says \
+what kind of input needs what response. Take what is right from the feedback, never from the assistant's wrong \
+responses.
 
-Provide them within ``` blocks. If they are to be added to the end of the current instructions, the first line of the \
-block must be "Additional rules:". To correct the instructions instead, give the whole new instruction, keeping what \
-works."""
-_ADDITIONS = re.compile(r"[#*\s]*additional rules\b[*:]*", re.IGNORECASE)
-_LIST_MARK = re.compile(r"^(\d+[.)]|[-*•]) +")
+Provide them within ``` blocks, and start each line with its example, as in "From Example 1: If". These lines are \
+added to the end of the current instructions. To correct the instructions instead, give the whole new instruction, \
+keeping what works."""
+_RULE = re.compile(r"^[-*\d. ]*from examples? \d[^:\n]*:[* ]*(.*)", re.IGNORECASE | re.MULTILINE)
 
 
 def template() -> str:
@@ -30,15 +29,9 @@ def template() -> str:
 
 
 def edited(text: str, block: str) -> str:
-    """The block replaces the text, unless it is headed as additions. Then its lines that are new go at the end."""
-    if not (heading := _ADDITIONS.match(block)) or _ADDITIONS.match(text):
+    """The block replaces the text, unless it has rules that start from examples. Then the new ones go at the end."""
+    if not (rules := _RULE.findall(block)):
         return block
-    lines = (whole := text.rstrip("\n")).splitlines()
-    known, added = set(lines), []
-    for line in block[heading.end() :].strip().splitlines():
-        # Numbers would clash with those of the last patch, and hide that a rule is there already.
-        line = _LIST_MARK.sub("- ", line.rstrip())
-        if line not in known or not line.startswith("- "):
-            known.add(line)
-            added.append(line)
-    return "\n".join([whole, *added]) if added else text
+    known = {"- ", *text.splitlines()}
+    added = [line for line in dict.fromkeys(f"- {rule.strip()}" for rule in rules) if line not in known]
+    return "\n".join([text.rstrip("\n"), *added]) if added else text
