@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +22,11 @@ Indices = NDArray[np.intp]
 
 _FADE = 0.75  # Relatives share this much less of an item's effect for each patch between them.
 _STRANGER = 3  # A candidate with no parent counts as this many patches from the first.
-_TREND = 0.25  # The prior deviation of how such candidates improve, by the logarithm of their place in the order.
-_JUMP = 0.35  # A jump's prior deviation is a floor, and this part of how much the patch changes single scores.
+_JUMP = (0.03, 0.35)  # A jump's prior deviation: a floor, and a part of how much the patch changes single scores.
 _TAILS = 3  # Degrees of freedom of the jumps. They are few, so that a collapse is believed.
 _PRIOR_WEIGHT = 5  # A variance's starting value counts as this many observations.
-_SWEEPS = 2
-WIDENING = 1.15  # The variances are estimates, and scores are not Gaussian.
-JITTER = 1e-3
+_WIDENING = 1.15  # The variances are estimates, and scores are not Gaussian.
+_JITTER = 1e-3
 
 
 class Normal(NamedTuple):
@@ -70,20 +68,33 @@ def noise_variance(squared_deviations: float, repeats: float, guess: float, vari
     return min((squared_deviations + _PRIOR_WEIGHT * guess) / (repeats + _PRIOR_WEIGHT), 0.9 * variance)
 
 
-def fit(parents: Sequence[int | None], cells: Cells, noise: float = 0.0) -> Posterior:
-    """The means are over endless items like those that were run. A parent comes before its children."""
+def fit(
+    parents: Sequence[int | None],
+    cells: Cells,
+    noise: float = 0.0,
+    *,
+    pool: int | None = None,
+    expected_gains: Mapping[int, Normal] = {},
+    sweeps: int = 2,
+) -> Posterior:
+    """The means are over `pool` items, among them all that were run, or else over endless items like those.
+
+    A parent comes before its children. `expected_gains` are priors on children's gains over their parents.
+    Each of the `sweeps` moves the variances from their starting values toward what the scores say.
+    """
     count = len(parents)
     if not len(cells.means):
         return Posterior(np.full(count, 0.5), np.eye(count) / 12)
     centre, spread = float(cells.means.mean()), float(cells.means.std())
     if spread < 1e-9:  # Scores that have all been the same so far may yet differ.
         spread = 1 / math.sqrt(len(cells.means) + 2)
-    noise /= spread**2
-    table = Table(cells.candidates, cells.items, count, np.full(3, max(1 - noise, 0.2) / 3))
-    table.scores, table.noises = (cells.means - centre) / spread, noise / cells.repeats + JITTER
     with one_thread():
-        means, covariance, _ = solve(parents, table, {}, _SWEEPS)
-    return Posterior(centre + spread * means, covariance * (spread * WIDENING) ** 2)
+        table = _Table(cells._replace(means=(cells.means - centre) / spread), count, noise / spread**2)
+        priors = {
+            child: Normal(gain.mean / spread, gain.sd / spread / _WIDENING) for child, gain in expected_gains.items()
+        }
+        means, covariance = _posterior(_Tree(parents), table, priors, pool, sweeps)
+    return Posterior(centre + spread * means, covariance * (spread * _WIDENING) ** 2)
 
 
 class _Tree:
@@ -91,7 +102,6 @@ class _Tree:
         self.parents = np.array([parent or 0 for parent in parents])
         self.is_patch = np.array([parent is not None for parent in parents], dtype=float)
         self.lengths = np.where(self.is_patch, 1.0, _STRANGER)
-        self.lateness = (1 - self.is_patch) * np.log1p(np.arange(len(parents)))
         self.lines = np.eye(len(parents))
         """A row for each candidate, with a one for itself and each ancestor."""
         for child in range(1, len(parents)):
@@ -106,73 +116,45 @@ class _Tree:
         return variances
 
 
-class _Batch(NamedTuple):
-    """Items that equally many candidates have run, a row each."""
+class _Table:
+    """Given the levels, items are independent. Those run by equally many candidates are solved in one batch."""
 
-    cells: Indices
-    candidates: Indices
-    pairs: Indices
-
-
-class Table:
-    """Given the levels, items are independent, so each needs only a small matrix of its own."""
-
-    least_jump = 0.03
-    first_surprise = 1.0
-    """How many times their usual variance the jumps start with."""
-    oddity_weight: float = _PRIOR_WEIGHT
-    """How many observations it takes to show that a candidate is unlike its relatives."""
-    scores: Floats
-    noises: Floats
-    """Like `scores`, one for each cell."""
-
-    def __init__(self, candidates: Indices, items: Indices, count: int, variances: Floats) -> None:
-        """`variances` are the starting values for difficulties, shared effects and own effects."""
-        self.count, self.variances, self.batches = count, variances, list[_Batch]()
-        order = np.argsort(items, kind="stable")
-        _, starts, sizes = np.unique(items[order], return_index=True, return_counts=True)
-        for size in np.unique(sizes):
-            who = candidates[cells := order[starts[sizes == size][:, None] + np.arange(size)]]
-            self.batches.append(_Batch(cells, who, who[:, :, None] * count + who[:, None, :]))
+    def __init__(self, cells: Cells, count: int, noise: float) -> None:
+        self.count, self.noise = count, noise
+        order = np.argsort(cells.items, kind="stable")
+        _, starts, sizes = np.unique(cells.items[order], return_index=True, return_counts=True)
+        batches = [order[starts[sizes == size][:, None] + np.arange(size)] for size in np.unique(sizes)]
+        self._candidates = [cells.candidates[batch] for batch in batches]
+        self._scores = [cells.means[batch] for batch in batches]
+        self._pairs = [who[:, :, None] * count + who[:, None, :] for who in self._candidates]
+        self._noises = [np.eye(one.shape[1]) * (noise / cells.repeats[one] + _JITTER)[:, :, None] for one in batches]
 
     def weigh(self, kernel: Floats) -> tuple[Floats, Floats]:
         """What the scores say of the levels, as a precision matrix and the precision times the mean."""
-        self.precisions = [
-            np.linalg.inv(kernel.ravel()[one.pairs] + np.eye(one.cells.shape[1]) * self.noises[one.cells, None])
-            for one in self.batches
-        ]
-        weighted = _summed([one.candidates for one in self.batches], self.residuals(np.zeros(self.count)), self.count)
-        return self._by_pair(self.precisions), weighted
+        batches = zip(self._pairs, self._noises, strict=True)
+        self._precisions = [np.linalg.inv(kernel.ravel()[pairs] + noises) for pairs, noises in batches]
+        weighted = self._residuals(np.zeros(self.count))
+        return self._by_pair(self._precisions), _summed(self._candidates, weighted, self.count)
 
     def scatter(self, levels: Floats) -> Floats:
         """Of the weighted residuals. Under the right kernel it is about the precision matrix."""
-        return self._by_pair([one * one.transpose(0, 2, 1) for one in self.residuals(levels)])
+        return self._by_pair([one * one.transpose(0, 2, 1) for one in self._residuals(levels)])
 
-    def residuals(self, levels: Floats) -> list[Floats]:
-        batches = zip(self.precisions, self.batches, strict=True)
-        return [matrix @ (self.scores[one.cells] - levels[one.candidates])[:, :, None] for matrix, one in batches]
-
-    def refine(self, levels: Floats, covariance: Floats) -> None:
-        """For a table whose scores are stand-ins."""
+    def _residuals(self, levels: Floats) -> list[Floats]:
+        batches = zip(self._precisions, self._scores, self._candidates, strict=True)
+        return [precision @ (scores - levels[who])[:, :, None] for precision, scores, who in batches]
 
     def _by_pair(self, values: Sequence[Floats]) -> Floats:
-        return _summed([one.pairs for one in self.batches], values, self.count**2).reshape(self.count, self.count)
+        return _summed(self._pairs, values, self.count**2).reshape(self.count, self.count)
 
 
-def rescaling(seen: Any, predicted: Any, weight: float = _PRIOR_WEIGHT) -> Any:
-    """The factor for a variance, from the scatter that is seen and the scatter that it predicts."""
-    return (seen + weight) / (predicted + weight)
-
-
-def solve(
-    parents: Sequence[int | None], table: Table, priors: Mapping[int, Normal], sweeps: int
-) -> tuple[Floats, Floats, Floats]:
-    """The levels, their covariance, and that of the candidates' effects on one item.
-
-    `priors` are on children's jumps. Each sweep moves the variances toward what the scores say.
-    """
-    tree, count, variances = _Tree(parents), table.count, table.variances
-    oddity, surprise, jumpiness = np.ones(count), np.full(count, table.first_surprise), 1.0
+def _posterior(
+    tree: _Tree, table: _Table, priors: Mapping[int, Normal], pool: int | None, sweeps: int
+) -> tuple[Floats, Floats]:
+    """Each sweep scales every variance by the ratio of the scatter that is seen to the scatter that it predicts."""
+    count, identity = table.count, np.eye(table.count)
+    variances = np.full(3, max(1 - table.noise, 0.2) / 3)
+    oddity, surprise, jumpiness = np.ones(count), np.ones(count), 1.0
     expected = np.array([priors[child].mean if child in priors else 0.0 for child in range(count)])
     tree.is_patch[list(priors)] = 0  # Their drift is in their priors.
     for sweep in range(sweeps + 1):
@@ -180,7 +162,7 @@ def solve(
         kernel = np.tensordot(variances, parts, 1)
         precision, weighted = table.weigh(kernel)
 
-        usual = (table.least_jump + _JUMP * tree.across_patches(kernel) / 2) ** 2 * tree.lengths
+        usual = (_JUMP[0] + _JUMP[1] * tree.across_patches(kernel) / 2) ** 2 * tree.lengths
         usual[list(priors)] = [prior.sd**2 + 1e-9 for prior in priors.values()]
         levels, covariance = _levels(tree, expected, usual * jumpiness * surprise, precision, weighted)
         if sweep == sweeps:
@@ -189,13 +171,16 @@ def solve(
         scatter = table.scatter(levels)
         seen, predicted = (variances * (parts * one).sum((1, 2)) for one in (scatter, precision))
         own_seen, own_predicted = (variances[2] * oddity * np.diag(one) for one in (scatter, precision))
-        variances *= rescaling(seen, predicted)
-        oddity = rescaling(oddity * own_seen, own_predicted, table.oddity_weight)
+        variances *= (seen + _PRIOR_WEIGHT) / (predicted + _PRIOR_WEIGHT)
+        oddity = (oddity * own_seen + _PRIOR_WEIGHT) / (own_predicted + _PRIOR_WEIGHT)
         jumps = ((levels - levels[tree.parents] - expected) ** 2 + tree.across_patches(covariance)) / usual
         surprise = (_TAILS + jumps / jumpiness) / (_TAILS + 1)
         jumpiness = ((jumps / surprise)[1:].sum() + _PRIOR_WEIGHT) / (count - 1 + _PRIOR_WEIGHT)
-        table.refine(levels, covariance)
-    return levels, covariance, kernel
+    if pool is None:
+        return levels, covariance
+    unexplained = identity - kernel @ precision / pool
+    means = unexplained @ levels + kernel @ weighted / pool
+    return means, unexplained @ covariance @ unexplained.T + unexplained @ kernel / pool
 
 
 def _levels(tree: _Tree, expected: Floats, jumps: Floats, precision: Floats, weighted: Floats) -> tuple[Floats, Floats]:
@@ -204,7 +189,6 @@ def _levels(tree: _Tree, expected: Floats, jumps: Floats, precision: Floats, wei
     depths = tree.lines @ tree.is_patch
     drift = np.median(jumps[1:]) / 4 if len(jumps) > 1 else 0.0
     prior = (tree.lines * jumps) @ tree.lines.T + np.outer(depths, depths) * drift
-    prior += np.outer(lateness := tree.lines @ tree.lateness, lateness) * _TREND**2
     covariance = np.linalg.solve(np.eye(len(jumps)) + prior @ precision, prior)
     means = tree.lines @ expected
     return means + covariance @ (weighted - precision @ means), covariance

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from curricle.evaluation import model, pool
+from curricle.evaluation import model
 from curricle.evaluation.validation.sampling import (
     Floats,
     Indices,
@@ -20,7 +20,11 @@ from curricle.evaluation.validation.table import Table
 _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of noise.
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
 _ROUNDING = 1e-6
-_LEAST_DOUBT = 0.02  # Of the usual doubt, added to each task's so that any can be drawn.
+_SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
+
+_NOISE = 0.5  # Until there are repeats, the part of the differences on a task that is put down to noise.
+_SWEEPS = 5
+_WIDENING = 1.1  # Tasks are drawn where candidates differ most, which the model does not know.
 
 
 class Rounds:
@@ -34,15 +38,27 @@ class Rounds:
         """The standard deviation of the scores."""
         self._agreements = 0
         self._expected_gains: dict[int, model.Normal] = {}
-        self._prediction: pool.Prediction | None = None
+        self._cells: list[Floats] = []
+        """For each candidate, a row for each task that it has run: the task, mean score, repeats and their scatter."""
+        self._posterior: model.Posterior | None = None
 
     def add(self, candidate: int, expected_gain: tuple[float, float] | None) -> None:
-        self._prediction = None
+        self._cells.append(np.zeros((0, 4)))
+        self._posterior = None
         if expected_gain is not None:
-            self._expected_gains[candidate] = model.Normal(*expected_gain)
+            self._expected_gains[candidate] = model.Normal(expected_gain[0], expected_gain[1] / _WIDENING)
 
     def posterior(self) -> model.Posterior:
-        return self._predict().posterior
+        if self._posterior is None:
+            self._posterior = self._fit({})
+            # A prior that the scores alone contradict is dropped.
+            gains = {
+                child: gain
+                for child, gain in self._expected_gains.items()
+                if _agree(gain, self._posterior.difference(child, self.table.rows[child].parent or 0))
+            }
+            self._posterior = self._fit(gains) if gains else self._posterior
+        return self._posterior
 
     def usable(self, candidate: int) -> Floats:
         """1 for each task that is affordable and can still tell something about the candidate, else 0."""
@@ -73,7 +89,7 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate) ** 2
+            weights = self._weights(candidate)
             if with_pinned:
                 weights[table.pinned] = np.inf
             tasks = self._weighted_draw(candidate, weights, size)
@@ -86,27 +102,58 @@ class Rounds:
         """While noise is an open question, repeat the rollouts that it would be likeliest to change."""
         if self.noisy is not None or (size := min(size, self.rollouts_left)) < 1:
             return 0
-        tasks, weights = np.unique(self.table.rows[candidate].scored()[0]), np.zeros(self.table.size)
-        weights[tasks] = self._predict().doubts[tasks, candidate] + _ROUNDING
+        tasks, weights = self._cells[candidate][:, 0].astype(np.intp), np.zeros(self.table.size)
+        weights[tasks] = self._disagreement(candidate)[tasks]
         if not len(tasks := self._weighted_draw(candidate, weights, min(size, len(tasks)))):
             return 0
         return self._pay(candidate, tasks, self.table.run(candidate, tasks))
 
-    def _predict(self) -> pool.Prediction:
-        if self._prediction is None:
-            rows = self.table.rows
-            tasks, scores = zip(*(row.scored() for row in rows), strict=True)
-            candidates = np.repeat(np.arange(len(rows)), list(map(len, tasks)))
-            rollouts = pool.Rollouts(candidates, np.concatenate(tasks), np.concatenate(scores))
-            self.spread = float(rollouts.scores.std() if len(candidates) else 0) or 1.0
-            parents, noisy = [row.parent for row in rows], self.noisy is not False
-            self._prediction = pool.predict(parents, rollouts, self.table.size, noisy, self._expected_gains)
-        return self._prediction
+    @property
+    def _has_scores(self) -> bool:
+        return any(map(len, self._cells))
+
+    def _fit(self, expected_gains: dict[int, model.Normal]) -> model.Posterior:
+        (cells, scatter), size = self._all_cells(), self.table.size
+        noise = 0.0 if self.noisy is False else self._noise(cells, scatter)
+        parents = [row.parent for row in self.table.rows]
+        posterior = model.fit(parents, cells, noise, pool=size, expected_gains=expected_gains, sweeps=_SWEEPS)
+        posterior.covariance[:] *= _WIDENING**2
+        for candidate, own in enumerate(self._cells if self.noisy is False else ()):
+            if len(own) == size:
+                posterior.means[candidate] = own[:, 1].mean()
+                posterior.covariance[candidate] = posterior.covariance[:, candidate] = 0
+        return posterior
+
+    def _noise(self, cells: model.Cells, scatter: float) -> float:
+        centred = np.concatenate([[], *(one[:, 1] - one[:, 1].mean() for one in self._cells if len(one))])
+        counts, sums, squares = (np.bincount(cells.items, centred**n, self.table.size) for n in range(3))
+        within = (squares - sums**2 / np.maximum(counts, 1)).sum() + self.spread**2 / 2
+        guess = _NOISE * within / (np.maximum(counts - 1, 0).sum() + 1)
+        return model.noise_variance(scatter, float((cells.repeats - 1).sum()), guess, self.spread**2)
+
+    def _all_cells(self) -> tuple[model.Cells, float]:
+        tasks, means, repeats, scatter = np.concatenate(self._cells).T
+        candidates = np.repeat(np.arange(len(self._cells)), list(map(len, self._cells)))
+        return model.Cells(candidates, tasks.astype(np.intp), means, repeats), float(scatter.sum())
+
+    def _disagreement(self, candidate: int) -> Floats:
+        """For each task, how much the scores of candidates like this one vary, as Task-CoEvolve weighs it."""
+        spread = self.spread
+        if not self._has_scores:
+            return np.ones(self.table.size)
+        cells, levels = self._all_cells()[0], self.posterior().means
+        likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
+        scores = (cells.means - levels[candidate]) / spread
+        counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
+        # Half a score at the same level, and two of the usual variance, stand in where a task is little known.
+        scatter = squares - sums**2 / (counts + 0.5)
+        disagreement: Floats = (scatter + 2 * scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
+        return disagreement
 
     def _weights(self, candidate: int) -> Floats:
         """Neyman's allocation, but for a repeat, which tells less than a first run."""
-        doubts, (scored, _) = self._predict().doubts[:, candidate], self.table.counts(candidate)
-        weights: Floats = np.sqrt((doubts + _LEAST_DOUBT * (doubts.mean() or 1)) / self.table.prices) / (1 + scored)
+        scored, _ = self.table.counts(candidate)
+        weights: Floats = np.sqrt(self._disagreement(candidate) / self.table.prices) / (1 + scored) ** 2
         return weights
 
     def _pay(self, candidate: int, tasks: Indices, scores: Floats) -> int:
@@ -139,7 +186,12 @@ class Rounds:
         seen = ~np.isnan(scores)
         if not seen.any():
             return
-        self._prediction = None
+        all_tasks, all_scores = self.table.rows[candidate].scored()
+        run, places, repeats = np.unique(all_tasks, return_inverse=True, return_counts=True)
+        means = np.bincount(places, all_scores) / repeats
+        scatter = np.bincount(places, (all_scores - means[places]) ** 2)
+        self._cells[candidate], self._posterior = np.column_stack([run, means, repeats, scatter]), None
+        self.spread = float(self._all_cells()[0].means.std()) or 1.0
         if self.noisy is None:
             self._compare_repeats(candidate, tasks[seen], scores[seen])
 
@@ -155,3 +207,7 @@ class Rounds:
         self._agreements += min(int(np.sum(changes <= 1e-9)), _AGREEMENTS // 4)
         if self._agreements >= _AGREEMENTS:
             self.noisy = False
+
+
+def _agree(a: model.Normal, b: model.Normal) -> bool:
+    return abs(a.mean - b.mean) < 2 * math.hypot(a.sd, b.sd)
