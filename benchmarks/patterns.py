@@ -46,7 +46,7 @@ def ingested(failures, parts, options):
 
 def searched(failures, options):
     with Database.write(None, "search") as database:
-        book = PatternBook.open(database, StoredJournal(database), **options)
+        book = PatternBook(database, StoredJournal(database), **options)
         for start in range(0, len(failures), 3):
             book.add(failures[start : start + 3], start // 3 + 1)
         return book.registry

@@ -239,7 +239,7 @@ def test_a_registered_pattern_can_be_tagged_and_rated(patterns):
 
 def test_a_search_can_be_read_and_steered_while_it_writes(empty):
     with Database.write(empty.run, "search") as database:
-        book = PatternBook.open(database, StoredJournal(database), embedder="text")
+        book = PatternBook(database, StoredJournal(database), embedder="text")
         book.add([Trial("f", "s", 0, "", SLOW, None, "c0", "post_patch")], 1)
         (pattern,) = book.patterns_of("f")
         for step in (2, 3):
@@ -260,7 +260,7 @@ def test_a_search_can_be_read_and_steered_while_it_writes(empty):
 
 def test_chances_add_up_to_one_and_a_pull_of_a_resolved_pattern_warns(empty):
     with Database.write(empty.run, "search") as database:
-        book = PatternBook.open(database, StoredJournal(database), embedder="text")
+        book = PatternBook(database, StoredJournal(database), embedder="text")
         book.add([Trial(text, text, 0, "", text) for text in (SLOW, JSON, MONEY)], 1)
         slow, parsing, money = (book.patterns_of(text)[0] for text in (SLOW, JSON, MONEY))
         for pattern, step, chance in [(slow, 1, 1.0), (parsing, 2, 0.25), (money, 2, 0.75)]:

@@ -133,7 +133,7 @@ SENTENCES = st.builds(
 def test_a_label_is_true_of_most_of_its_failures_or_says_that_it_is_not(feedback, size):
     trials = failures(feedback)
     with Database.write(None, "search") as database:
-        book = PatternBook.open(database, StoredJournal(database), embedder="text")
+        book = PatternBook(database, StoredJournal(database), embedder="text")
         for start in range(0, len(trials), size):
             book.add(trials[start : start + size], start)
         book.save()
@@ -160,7 +160,7 @@ def test_only_a_scenario_that_passed_can_regress(second_night, status):
 def test_a_winners_failure_rate_is_shared_among_patterns_even_if_all_seem_cured():
     runs = [("seed", "a", SLOW), ("seed", "b", JSON), ("best", "a", ""), ("rejected", "b", "")]
     with Database.write(None, "search") as database:
-        book = PatternBook.open(database, StoredJournal(database), embedder="text")
+        book = PatternBook(database, StoredJournal(database), embedder="text")
         for candidate, scenario, feedback in runs:
             slot = f"{candidate} {scenario}"
             database.query(

@@ -49,7 +49,7 @@ def test_calls_go_by_the_pattern_and_later_failures_cost_none(database):
 
 
 @pytest.mark.parametrize(("same", "sizes"), [(True, [12, 5]), (False, [6, 6, 5])])
-def test_groups_merge_only_if_named_alike_and_found_the_same(database, same, sizes):
+def test_groups_merge_if_named_alike_unless_found_unrelated(database, same, sizes):
     with ScriptedServer(naming(by_cause, same)) as server:
         ingest(database, server, failures([SLOW, HUNG] * 6 + [JSON] * 5))
     assert list(found(database).values()) == sizes
@@ -66,7 +66,7 @@ def test_a_pattern_that_a_person_named_is_left_alone(database):
 def test_a_models_label_outlasts_regrouping_and_reopening(database):
     with ScriptedServer(naming(by_cause, False)) as server:
         for step in range(8):
-            book = PatternBook.open(database, StoredJournal(database), embedder="text", model=server.model())
+            book = PatternBook(database, StoredJournal(database), embedder="text", model=server.model())
             book.add(failures([f"{SLOW} {'again ' * step}", JSON], start=2 * step), step)
             book.save()
     assert found(database) == {"Waited on a slow tool": 8, "Wrote broken JSON": 8}

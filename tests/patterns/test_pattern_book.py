@@ -31,7 +31,7 @@ def stream(count, seed=0):
 
 
 def open_book(database, **options):
-    return PatternBook.open(database, StoredJournal(database), **{"embedder": "onnx", **options})
+    return PatternBook(database, StoredJournal(database), **{"embedder": "onnx", **options})
 
 
 def feed(book, failures, size=2, first_step=1):

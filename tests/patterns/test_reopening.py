@@ -21,7 +21,7 @@ WORDS = ["amber", "basil", "cedar", "delta", "ember", "fern", "garnet", "hazel",
 
 
 def open_book(database, embedder="text"):
-    return PatternBook.open(database, StoredJournal(database), embedder=embedder)
+    return PatternBook(database, StoredJournal(database), embedder=embedder)
 
 
 def failure(name, rng):

@@ -32,7 +32,7 @@ class Training:
         self.statistics = ArmStatistics(self.history)
         self.parent = SEED
         self.drawn: set[str] = set()
-        self._book = PatternBook.open(database, StoredJournal(database), embedder=embedder)
+        self._book = PatternBook(database, StoredJournal(database), embedder=embedder)
         self._store = store
         self._read = 0
         self._seed = ""

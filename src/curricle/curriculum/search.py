@@ -150,7 +150,7 @@ class Search:
         self._state = state = recorder.state
         scenarios, tasks = ({item.id: item for item in items} for items in (setup.train, setup.validation))
         self._items: dict[Split, dict[str, Item]] = {"train": scenarios, "validation": tasks}
-        book = PatternBook.open(
+        book = PatternBook(
             self.database,
             ledger.journal,
             embedder=settings.embedder,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from curricle.core.records import Journal, Model, Rating, Trial
 from curricle.llm.embedders import Embedder, load_embedder
@@ -41,8 +41,18 @@ class PatternBook:
     """
 
     def __init__(
-        self, database: Database, journal: Journal, embedder: str | Model, model: Model | None, per_failure: bool
+        self,
+        database: Database,
+        journal: Journal,
+        *,
+        embedder: str | Model = "auto",
+        model: Model | None = None,
+        per_failure: bool = False,
     ) -> None:
+        """Carry on from what was saved. Edits made since wait for `apply_edits`.
+
+        A model reviews whole groups. With `per_failure` it reads every failure, as in ActiveSaddler.
+        """
         self.registry = registry = load_registry(database, later_edits=False)
         self.fallbacks = 0
         """Failures that the model could not place since the book was opened."""
@@ -57,22 +67,6 @@ class PatternBook:
         self._saved = {name: copy(pattern) for name, pattern in registry.patterns.items()}
         self._unsaved: dict[tables.Table, list[Sequence[Any]]] = defaultdict(list)
         self._unsaved_failures: dict[str, dict[str, Any]] = {}
-
-    @classmethod
-    def open(
-        cls,
-        database: Database,
-        journal: Journal,
-        *,
-        embedder: str | Model = "auto",
-        model: Model | None = None,
-        per_failure: bool = False,
-    ) -> Self:
-        """Carry on from what was saved. Edits made since wait for `apply_edits`.
-
-        A model reviews whole groups. With `per_failure` it reads every failure, as in ActiveSaddler.
-        """
-        return cls(database, journal, embedder, model, per_failure)
 
     @cached_property
     def embedder(self) -> Embedder:

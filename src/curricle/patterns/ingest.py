@@ -57,7 +57,7 @@ class Ingest:
         self._database = database
         self._pass_mark = pass_mark
         self._journal = StoredJournal(database, max_usd)
-        self._book = PatternBook.open(database, self._journal, embedder=embedder, model=model)
+        self._book = PatternBook(database, self._journal, embedder=embedder, model=model)
         self._book.apply_edits(None)
         self._registry = self._book.registry
         self._step = (database.meta("ingests") or 0) + 1
