@@ -71,8 +71,8 @@ def test_what_passing_runs_do_as_often_is_no_cause():
 
 
 def test_failures_with_no_cause_to_read_share_one_pattern():
-    said = ["", "Wrong.", "Incorrect answer", "Test failed", "assert 1 == 2", SLOW] * 3
-    assert ingested(failures(said)) == {"No cause on record": 15, SLOW: 3}
+    said = ["", "Wrong.", "Incorrect answer", "Test failed", "assert 1 == 2", "Observed score=0.0", SLOW] * 3
+    assert ingested(failures(said)) == {"No cause on record": 18, SLOW: 3}
 
 
 def test_a_label_keeps_the_words_that_its_failures_share_even_if_the_task_has_them():

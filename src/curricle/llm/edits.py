@@ -11,10 +11,10 @@ import re
 # A small model copies the rules that are there, unless each new line must start from an example.
 _REQUEST = """\
 Write the rules that the instructions lack: one short line for each example that the assistant got wrong, which says \
-what kind of input needs what response. Take what is right from the feedback, never from the assistant's wrong \
-responses.
+what kind of input needs what response. Name the kind in two to four words, without quoting the input, so that the \
+rule covers similar ones. Take what is right from the feedback, never from the assistant's wrong responses.
 
-Provide them within ``` blocks, and start each line with its example, as in "From Example 1: If". These lines are \
+Provide them within ``` blocks, and start each line with its example, as in "From Example 1: For". These lines are \
 added to the end of the current instructions. To correct the instructions instead, give the whole new instruction, \
 keeping what works."""
 _RULE = re.compile(r"^[-*\d. ]*from examples? \d[^:\n]*:[* ]*(.*)", re.IGNORECASE | re.MULTILINE)

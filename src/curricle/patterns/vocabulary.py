@@ -42,7 +42,8 @@ GRADING = _words(
 _BARE_VERDICTS = _words(
     "wrong wrongly incorrect incorrectly fail fails failed failure pass passed error match matches mismatch differs "
     "different exact exactly instead however one right final score reward test tests check validation evaluation "
-    "assert assertion assertions checks assertionerror equal false ground doesn't didn't isn't given classified"
+    "assert assertion assertions checks assertionerror equal false ground doesn't didn't isn't given classified "
+    "observed"
 )
 _SAYS_SOMETHING = _words("no too only without more before after call calls reasoning context")
 _EMPTY = (FUNCTION_WORDS | EXPECTED | PRODUCED | ANSWERS | GRADING | _BARE_VERDICTS | {"task"}) - _SAYS_SOMETHING
