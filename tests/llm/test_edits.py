@@ -25,6 +25,10 @@ def test_rules_are_found_however_a_model_lays_them_out():
     assert edited("Be kind.", block) == "Be kind.\n- If late, say: sorry.\n- Cite."
 
 
+def test_a_rule_may_stand_on_the_line_after_its_example():
+    assert edited("Hi.", "From Example 1:\nCite.\n\nFrom Example 2:\nFrom Example 3: Ask.") == "Hi.\n- Cite.\n- Ask."
+
+
 def test_the_template_opens_as_gepas_does():
     InstructionProposalSignature.validate_prompt_template(template())
     opening = template().partition("Write the rules")[0]

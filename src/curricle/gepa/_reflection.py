@@ -120,8 +120,8 @@ class Reflection:
             return ReflectionProposal(awaited(self._function(parent, dataset, components)))
         if isinstance(self._strategy, StatelessReflectionLM):
             dataset = for_prompt(dataset)
-        proposal: ReflectionProposal
-        proposal, self._strategy = awaited(self._strategy.reflect(parent, dataset, components))
+        answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
+        proposal, self._strategy = answer
         if self._asks_for_edits:
             proposal.new_texts = {name: edits.edited(parent[name], new) for name, new in proposal.new_texts.items()}
         return proposal

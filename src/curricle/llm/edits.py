@@ -17,7 +17,8 @@ rule covers similar ones. Take what is right from the feedback, never from the a
 Provide them within ``` blocks, and start each line with its example, as in "From Example 1: For". These lines are \
 added to the end of the current instructions. To correct the instructions instead, give the whole new instruction, \
 keeping what works."""
-_RULE = re.compile(r"^[-*\d. ]*from examples? \d[^:\n]*:[* ]*(.*)", re.IGNORECASE | re.MULTILINE)
+_START = r"[-*\d. ]*from examples? \d[^:\n]*:"
+_RULE = re.compile(rf"^{_START}[* ]*+(?:(?=\s)\s*+(?!{_START}))?(.*)", re.IGNORECASE | re.MULTILINE)
 
 
 def template() -> str:
