@@ -79,6 +79,14 @@ def test_a_model_may_reply_with_additions_alone(tmp_path):
     assert best(tmp_path).splitlines() == [SEED, f"- {CURED}"]
 
 
+@pytest.mark.parametrize(("name", "is_prose"), [("prompt.md", True), ("tools.py", False), ("tools.json", False)])
+def test_rules_to_add_are_asked_for_only_in_prose(name, is_prose):
+    brief = Brief(1, "seed", {name: "1"}, [Item("a", "a", "a")], [Rollout(0, "Wrong.")], "")
+    with ScriptedServer(["```\n2\n```"]) as server, Database.write(None, "search") as database:
+        assert Reflection(server.model(), ["*"], None)(brief, StoredJournal(database)).harness == {name: "2"}
+    assert ("From Example 1:" in str(server.requests)) == is_prose
+
+
 @pytest.mark.parametrize("cut", [Reply("```\nMind pag", finish_reason="length"), Reply("```\nMind pag")])
 def test_a_cut_off_reply_is_paid_for_and_never_run(tmp_path, cut):
     def script(request):

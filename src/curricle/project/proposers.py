@@ -33,6 +33,7 @@ _FAILURES_BEFORE_STOPPING = 3
 _LEAST_TOKENS_A_FIELD = 100
 _HEADING_TOKENS = 8
 _AGENT_PROMPT_TOKENS = 24_000
+_PROSE = ("", ".md", ".txt")  # A list of rules would break a file of code or data.
 _DECLINED = "NO EDIT:"
 _HOW_TO_DECLINE = f"\n\nIf no edit to this text could help, reply instead with {_DECLINED} and the reason."
 _log = logging.getLogger("curricle")
@@ -100,8 +101,9 @@ class Reflection:
         text = brief.parent[name]
         notes = f"\n\nThe text to edit is the file {name}, one of several." * (len(texts(brief.parent)) > 1)
         notes += _HOW_TO_DECLINE + _rules_note(self._rules)
+        template = edits.template() if Path(name).suffix.lower() in _PROSE else Signature.default_prompt_template
         try:
-            reply = self._ask(self._clients[journal], brief, text, notes).strip()
+            reply = self._ask(self._clients[journal], brief, text, template, notes).strip()
         except Outage:
             raise
         except ModelFailure as failure:
@@ -116,15 +118,16 @@ class Reflection:
             return Patch(None, note=f"The model left {name} as it was. {said}".strip(), components=[name])
         return Patch({**brief.parent, name: new + "\n" * text.endswith("\n")}, components=[name])
 
-    def _ask(self, client: ChatClient, brief: Brief, text: str, notes: str) -> str:
+    def _ask(self, client: ChatClient, brief: Brief, text: str, template: str, notes: str) -> str:
         """The server may have less room than `max_prompt_tokens` says, so the records shrink until it takes them."""
         from gepa.strategies.instruction_proposal import InstructionProposalSignature as Signature
 
-        room = self._model.max_prompt_tokens - count_tokens(text + edits.template() + notes)
+        room = self._model.max_prompt_tokens - count_tokens(text + template + notes)
         records = _reflective_records(brief, room)
         while True:
-            parts = {"current_instruction_doc": text, "dataset_with_feedback": records}
-            prompt = Signature.prompt_renderer(parts | {"prompt_template": edits.template()})
+            prompt = Signature.prompt_renderer(
+                {"current_instruction_doc": text, "dataset_with_feedback": records, "prompt_template": template}
+            )
             assert isinstance(prompt, str)
             try:
                 return client.text(prompt + notes, occasion=[brief.step, brief.index])
