@@ -10,7 +10,7 @@ from tool_results import lm_sample, promptfoo, read_scores, simulation, table
 
 from curricle.core.errors import InputError
 from curricle.core.records import Trial
-from curricle.readers.figures import Figure
+from curricle.readers.figures import check_figures
 from curricle.readers.traces import read_traces
 
 DATE = "2031-02-03T04-05-06.789"
@@ -89,7 +89,7 @@ def test_results_that_their_tool_contradicts_are_refused_with_both_figures(tmp_p
 def test_a_tool_may_round_and_may_score_outages_as_it_likes(runs, decimals):
     trials = [Trial("", "", None if lost else score) for score, lost in runs]
     for counted in ([score for score, _ in runs], [score for score, lost in runs if not lost] or [0]):
-        Figure("", mean=round(sum(counted) / len(counted), decimals)).check(trials)
+        check_figures("", trials, mean=round(sum(counted) / len(counted), decimals))
 
 
 def test_a_figure_is_of_the_whole_file_whatever_part_is_read(tmp_path):

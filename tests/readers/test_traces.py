@@ -3,6 +3,7 @@ import json
 import pytest
 from recorded_runs import are_row, harbor_result, inspect_log, inspect_sample, tau_run, write
 
+from curricle.core.errors import InputError
 from curricle.core.records import Trial, Unreadable
 from curricle.readers import limits
 from curricle.readers.traces import read_traces
@@ -140,3 +141,16 @@ def test_a_folder_of_mixed_formats(tmp_path):
     trials, problems = read(tmp_path)
     assert [trial.scenario for trial in trials] == ["from-are", "from-harbor", "sums/x", "3"]
     assert [problem.where for problem in problems] == [f"{tmp_path}/prices.csv, line 2", f"{tmp_path}/sheet.xlsx"]
+
+
+def test_a_record_of_another_kind_among_a_tools_own_is_named(tmp_path):
+    path = write(tmp_path / "a.jsonl", [harbor_result("a", 1), {"task_name": "b", "score": 1}])
+    (trial,), (problem,) = read(path)
+    assert (trial.scenario, problem.where) == ("a", f"{path}, line 2")
+    assert "not in the format 'harbor'" in problem.problem
+
+
+def test_a_tools_file_under_the_wrong_format_is_not_searched_for_records(tmp_path):
+    path = write(tmp_path / "log.json", inspect_log([inspect_sample("x", "C")]))
+    with pytest.raises(InputError, match="line 1: it is not in the format 'harbor'"):
+        read(path, format="harbor")

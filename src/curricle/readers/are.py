@@ -6,16 +6,15 @@ ARE gives every outage a score of 0. A judge's outage shows as an exception, the
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from curricle.core.errors import InputError
 from curricle.core.records import Trial, Unreadable, digest
-from curricle.readers.fields import Record, dig, mapping, objects
-from curricle.readers.figures import Figure
-from curricle.readers.formats import Result
+from curricle.readers.fields import Record, convert, dig, entries, mapping, objects
+from curricle.readers.figures import check_figures
+from curricle.readers.formats import Format, Origin, Result, Trials
 from curricle.readers.json_files import json_records, read_json
 from curricle.readers.messages import Message, conversation, first_request, tool_call
 from curricle.readers.text import mentions
@@ -40,12 +39,19 @@ class _Saved:
     lite: dict[str, Any] = field(default_factory=dict)
     hf: dict[str, Any] = field(default_factory=dict)
 
+    def attach(self, trace: Any) -> None:
+        """The first trace in each form is kept."""
+        if "completed_events" in mapping(trace):
+            self.hf = self.hf or trace
+        elif _is_trace(trace):
+            self.lite = self.lite or trace
 
-def is_are_row(record: Any) -> bool:
+
+def _is_row(record: Any) -> bool:
     return isinstance(record, dict) and "trace_id" in record and "has_exception" in mapping(record.get("metadata"))
 
 
-def is_are_trace(record: Any) -> bool:
+def _is_trace(record: Any) -> bool:
     return isinstance(record, dict) and ("per_agent_interaction_histories" in record or "completed_events" in record)
 
 
@@ -54,7 +60,7 @@ def is_are_folder(folder: Path) -> bool:
         return True
     try:
         trace = next((path for name in TRACE_FOLDERS for path in (folder / name).glob("*.json")), None)
-        return trace is not None and is_are_trace(read_json(trace))
+        return trace is not None and _is_trace(read_json(trace))
     except InputError:
         return False
 
@@ -62,79 +68,52 @@ def is_are_folder(folder: Path) -> bool:
 def check_run(folder: Path) -> None:
     if (path := folder / _STATS).is_file():
         stated = mapping(dig(read_json(path), "statistics", "global"))
-        Figure(str(path), stated.get("total_runs"), stated.get("success_runs")).check(read_are_run(folder))
+        check_figures(path, read_are_run(folder), stated.get("total_runs"), stated.get("success_runs"))
 
 
-def read_are_run(folder: Path) -> Iterator[Trial | Unreadable]:
+def read_are_run(folder: Path) -> Trials:
     """Every run in an output folder, with those whose row ARE overwrote when it ran several configs."""
-    listed: set[str] = set()
-    if (folder / OUTPUT).is_file():
-        yield from read_are_output(folder / OUTPUT, listed)
-    for name in sorted({path.name for kind in (*TRACE_FOLDERS, "") for path in (folder / kind).glob("*.json")}):
-        if name not in listed and name != _STATS and not name.startswith("."):
-            run = _Saved()
-            yield from _attach_traces(run, folder, name)
-            if _was_run(run):
-                yield _trial_or_problem(run, str(folder / name), folder)
+    rows = list(json_records(folder / OUTPUT)) if (folder / OUTPUT).is_file() else []
+    yield from ROWS.trials(rows, Origin(folder / OUTPUT, folder))
+    names = {path.name for kind in (*TRACE_FOLDERS, "") for path in (folder / kind).glob("[!.]*.json")}
+    names -= {_STATS, *map(_trace_name, filter(_is_row, entries(rows)))}
+    unlisted = [Record(str(folder / name), name) for name in sorted(names)]
+    yield from convert(unlisted, lambda record: _read_run(_Saved(), folder, record.value))
 
 
-def read_are_output(path: Path, listed: set[str] | None = None) -> Iterator[Trial | Unreadable]:
-    """The runs of one `output.jsonl`. The names of their trace files are added to `listed`."""
-    for record in json_records(path):
-        if isinstance(record, Unreadable):
-            yield record
-        elif not is_are_row(record.value):
-            yield Unreadable(record.where, "it is not a row of ARE's output, which has `trace_id` and `metadata`")
-        else:
-            run = _Saved(row=record.value)
-            # The path is relative to wherever ARE was started, so only its last part helps.
-            if name := PureWindowsPath(as_text(run.row["trace_id"])).name:
-                yield from _attach_traces(run, path.parent, name)
-                if listed is not None:
-                    listed.add(name)
-            yield _trial_or_problem(run, record.where, path.parent)
+def _trace_name(row: dict[str, Any]) -> str:
+    """The path is relative to wherever ARE was started, so only its last part helps."""
+    return PureWindowsPath(as_text(row["trace_id"])).name
 
 
-def read_are_trace(path: Path, record: Record) -> Iterator[Trial | Unreadable]:
-    """One trace, with its other form if that lies beside it. A scenario that was never run gives nothing."""
-    run, folder = _Saved(), path.parent
-    if folder.name in TRACE_FOLDERS:
-        folder = folder.parent
-        yield from _attach_traces(run, folder, path.name)
-    _attach(run, record.value)
-    if _was_run(run):
-        yield _trial_or_problem(run, record.where, folder)
+def _read_row(row: Record, origin: Origin) -> Trials:
+    return _read_run(_Saved(row.value), origin.file.parent, _trace_name(row.value))
 
 
-def _attach_traces(run: _Saved, folder: Path, name: str) -> Iterator[Unreadable]:
-    for path in (folder / kind / name for kind in ("", *TRACE_FOLDERS)):
+def _read_trace(trace: Record, origin: Origin) -> Trials:
+    run, folder = _Saved(), origin.file.parent
+    run.attach(trace.value)
+    return _read_run(run, folder.parent, origin.file.name) if folder.name in TRACE_FOLDERS else _read_run(run, folder)
+
+
+ROWS = Format("are", _is_row, _read_row)
+TRACES = Format("are", _is_trace, _read_trace)
+
+
+def _read_run(run: _Saved, folder: Path, name: str = "") -> Trials:
+    """The run's trial, with the traces that have this name. A scenario that was never run gives nothing."""
+    for path in (folder / kind / name for kind in (*TRACE_FOLDERS, "")):
         if len(name) < 256 and path.is_file():
             try:
-                _attach(run, read_json(path))
+                run.attach(read_json(path))
             except InputError as error:
                 yield Unreadable(str(path), str(error))
-
-
-def _attach(run: _Saved, trace: Any) -> None:
-    if "completed_events" in mapping(trace):
-        run.hf = trace
-    elif is_are_trace(trace):
-        run.lite = trace
-
-
-def _was_run(run: _Saved) -> bool:
-    return bool(run.lite or dig(run.hf, "metadata", "simulation", "model_id") or _decision(run))
+    if run.row or run.lite or dig(run.hf, "metadata", "simulation", "model_id") or _decision(run):
+        yield _trial(run, folder)
 
 
 def _decision(run: _Saved) -> str:
     return as_text(run.lite.get("validation_decision") or dig(run.hf, "metadata", "annotation", "validation_decision"))
-
-
-def _trial_or_problem(run: _Saved, where: str, folder: Path) -> Trial | Unreadable:
-    try:
-        return _trial(run, folder)
-    except ValueError as error:
-        return Unreadable(where, str(error))
 
 
 def _trial(run: _Saved, folder: Path) -> Trial:

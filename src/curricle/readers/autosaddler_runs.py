@@ -6,15 +6,17 @@ Only training rollouts are read: a pattern made from a development case would le
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from curricle.core.errors import InputError
 from curricle.core.records import Source, Trial, Unreadable, digest
 from curricle.readers import are, limits
-from curricle.readers.fields import Record, dig, mapping, objects
+from curricle.readers.fields import Record, dig, entries, mapping, objects
+from curricle.readers.formats import Format, Origin, Trials
 from curricle.readers.json_files import json_records, read_json
 from curricle.readers.messages import conversation
 from curricle.readers.text import mentions, read_text
@@ -29,24 +31,8 @@ SOURCES: dict[str, Source] = {"train_before": "pre_patch", "train_after": "post_
 _SCHEMA = "autosaddler-event/v1"
 _FEEDBACK_KEYS = ("validation_rationale", "feedback", "rationale", "error")
 
-
-@dataclass
-class _Tags:
-    labels: list[str] = field(default_factory=list)
-    causes: list[str] = field(default_factory=list)
-
-    def add(self, label: Any, cause: Any) -> None:
-        for known, text in ((self.labels, as_text(label).strip()), (self.causes, as_text(cause).strip())):
-            if text and text not in known:
-                known.append(text)
-
-
-def is_event(record: Any) -> bool:
-    return as_text(dig(record, "schema_version")).startswith("autosaddler-event/")
-
-
-def is_registry(record: Any) -> bool:
-    return isinstance(dig(record, "patterns"), dict) and "metadata" in record
+_Tags = dict[tuple[str, str, str], list[tuple[Any, Any]]]
+"""For each failure, the label and the root cause of every pattern that it is under."""
 
 
 def main_file(folder: Path) -> Path | None:
@@ -56,31 +42,35 @@ def main_file(folder: Path) -> Path | None:
     return next((folder / name for name in REGISTRIES if (folder / name).is_file()), None)
 
 
-def read_events(path: Path) -> Iterator[Trial | Unreadable]:
-    tags = _tags_in_events(path)  # They are recorded after the rollouts that they describe.
+def _sources_and_tags(path: Path) -> tuple[dict[str, Source], _Tags]:
+    """Each training evaluation's source, and what the ActiveSaddler policy extracted by candidate, case and source."""
     sources: dict[str, Source] = {}
-    for record in json_records(path):
-        if isinstance(record, Unreadable):
-            yield record
-            continue
-        event = record.value
-        if dig(event, "schema_version") != _SCHEMA:
-            schema = quote(dig(event, "schema_version"))
-            yield Unreadable(record.where, f"its schema is {schema}, and curricle reads only {_SCHEMA!r}")
-            continue
-        kind, payload = event.get("event_type"), mapping(event.get("payload"))
-        source = sources.get(as_text(payload.get("evaluation_operation_id")))
-        if kind == "EvaluationStarted" and as_text(payload.get("purpose")) in SOURCES:
+    labels: dict[str, Any] = {}
+    tags: _Tags = defaultdict(list)
+    for event in entries(json_records(path)):
+        payload = mapping(event.get("payload"))
+        if event.get("event_type") == "EvaluationStarted" and as_text(payload.get("purpose")) in SOURCES:
             sources[as_text(event.get("operation_id"))] = SOURCES[payload["purpose"]]
-        elif source and kind in ("EvaluationAttemptCompleted", "EvaluationAttemptFailed"):
-            lost = {**payload, "metadata": {"error": payload.get("error_kind")}}
-            observation = mapping(payload.get("observation")) or lost
-            name = digest([event.get("run_id"), event.get("operation_id")])
-            key = (as_text(payload.get("candidate_id")), as_text(payload.get("case_id")), source)
-            try:
-                yield _tagged(observed_trial(name, observation, source, path.parent), tags.get(key))
-            except ValueError as error:
-                yield Unreadable(record.where, str(error))
+        elif payload.get("namespace") == "autosaddler.curriculum" and payload.get("change") == "patterns_extracted":
+            labels |= {as_text(new.get("pattern_id")): new.get("label") for new in objects(payload.get("new_patterns"))}
+            for tag in objects(payload.get("tags")):
+                key = (as_text(tag.get("candidate_id")), as_text(tag.get("case_id")), as_text(tag.get("source")))
+                tags[key].append((labels.get(as_text(tag.get("pattern_id"))), tag.get("root_cause")))
+    return sources, tags
+
+
+def _read_event(record: Record, origin: Origin) -> Trials:
+    event, (sources, tags) = record.value, origin.document
+    if event["schema_version"] != _SCHEMA:
+        raise ValueError(f"its schema is {quote(event['schema_version'])}, and curricle reads only {_SCHEMA!r}")
+    payload = mapping(event.get("payload"))
+    source = sources.get(as_text(payload.get("evaluation_operation_id")))
+    if source and event.get("event_type") in ("EvaluationAttemptCompleted", "EvaluationAttemptFailed"):
+        lost = {**payload, "metadata": {"error": payload.get("error_kind")}}
+        observation = mapping(payload.get("observation")) or lost
+        name = digest([event.get("run_id"), event.get("operation_id")])
+        key = (as_text(payload.get("candidate_id")), as_text(payload.get("case_id")), source)
+        yield _tagged(observed_trial(name, observation, source, origin.file.parent), tags[key])
 
 
 def observed_trial(name: str, observation: Mapping[str, Any], source: Source, run_dir: Path) -> Trial:
@@ -99,47 +89,47 @@ def observed_trial(name: str, observation: Mapping[str, Any], source: Source, ru
     return Trial(name, scenario, score, are.request_in(messages), feedback, messages or trace, candidate, source)
 
 
-def read_registry(record: Record) -> Iterator[Trial | Unreadable]:
+def _read_registry(record: Record, origin: Origin) -> Trials:
     """Each tagged (harness, trace, scenario) is one failure, however many patterns it is under."""
-    failures: dict[tuple[str, str, str], _Tags] = {}
+    failures: _Tags = defaultdict(list)
     for name, pattern in record.value["patterns"].items():
-        label, entries = dig(pattern, "label"), dig(pattern, "tuples")
-        if not label or not isinstance(entries, list) or not all(dig(entry, "scenario_id") for entry in entries):
+        label, tuples = dig(pattern, "label"), dig(pattern, "tuples")
+        if not label or not isinstance(tuples, list) or not all(dig(entry, "scenario_id") for entry in tuples):
             yield Unreadable(
                 f"{record.where}, pattern {quote(name)}", "it needs a label, and tuples with a scenario_id"
             )
             continue
         history = {_failure_key(entry): entry.get("root_cause") for entry in objects(pattern.get("evidence_history"))}
-        for key in map(_failure_key, entries):
-            failures.setdefault(key, _Tags()).add(label, history.get(key) or dig(pattern, "evidence", key[2]))
+        for key in map(_failure_key, tuples):
+            failures[key].append((label, history.get(key) or dig(pattern, "evidence", key[2])))
     for (harness, trace_dir, scenario), tags in failures.items():
         trial = Trial(digest([harness, trace_dir, scenario]), scenario, 0.0, candidate=f"harness-{harness}")
         yield _tagged(trial, tags)
+
+
+EVENT_LOG = Format(
+    "autosaddler",
+    lambda entry: as_text(entry.get("schema_version")).startswith("autosaddler-event/"),
+    _read_event,
+    summary=_sources_and_tags,
+)
+REGISTRY = Format(
+    "autosaddler", lambda entry: isinstance(entry.get("patterns"), dict) and "metadata" in entry, _read_registry
+)
 
 
 def _failure_key(entry: dict[str, Any]) -> tuple[str, str, str]:
     return as_text(entry.get("harness_idx")), as_text(entry.get("trace_dir")), as_text(entry.get("scenario_id"))
 
 
-def _tags_in_events(path: Path) -> dict[tuple[str, str, str], _Tags]:
-    """What the ActiveSaddler policy extracted, by candidate, case and source."""
-    labels: dict[str, Any] = {}
-    tags: dict[tuple[str, str, str], _Tags] = {}
-    for record in json_records(path):
-        change = dig(record.value, "payload") if isinstance(record, Record) else None
-        if dig(change, "namespace") == "autosaddler.curriculum" and dig(change, "change") == "patterns_extracted":
-            labels |= {as_text(new.get("pattern_id")): new.get("label") for new in objects(dig(change, "new_patterns"))}
-            for tag in objects(dig(change, "tags")):
-                key = (as_text(tag.get("candidate_id")), as_text(tag.get("case_id")), as_text(tag.get("source")))
-                tags.setdefault(key, _Tags()).add(labels.get(as_text(tag.get("pattern_id"))), tag.get("root_cause"))
-    return tags
-
-
-def _tagged(trial: Trial, tags: _Tags | None) -> Trial:
-    if tags is None or trial.score in (None, 1):
+def _tagged(trial: Trial, tags: list[tuple[Any, Any]]) -> Trial:
+    if not tags or trial.score in (None, 1):
         return trial
-    feedback = "\n".join(filter(None, [*(tags.causes or tags.labels), trial.feedback]))
-    return replace(trial, feedback=feedback, tags=tuple(tags.labels))
+    labels, causes = (
+        tuple(dict.fromkeys(text for each in column if (text := as_text(each).strip())))
+        for column in zip(*tags, strict=True)
+    )
+    return replace(trial, feedback="\n".join(filter(None, [*(causes or labels), trial.feedback])), tags=labels)
 
 
 def _score(observation: Mapping[str, Any]) -> float | None:

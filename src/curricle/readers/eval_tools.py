@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from curricle.core.records import Unreadable, digest
-from curricle.readers.fields import INPUT, Fields, Record, dig, mapping, objects
+from curricle.readers.fields import INPUT, Fields, Record, dig, entries, mapping, objects
 from curricle.readers.formats import Entry, Format, NoRollouts, Origin, Records, has
 from curricle.readers.json_files import json_records, read_json
 from curricle.readers.values import as_text, parse_id, sole_value
@@ -212,7 +212,7 @@ LM_EVAL = Format(
 
 
 def _evals_summary(log: Path) -> Entry:
-    events = objects([record.value for record in json_records(log) if isinstance(record, Record)])
+    events = list(entries(json_records(log)))
     summary: Entry = {key: event[key] for event in events for key in ("spec", "final_report") if key in event}
     matches = [as_text(event.get("sample_id")) for event in events if event.get("type") == "match"]
     # Its accuracy is the share of the checks, which is not that of the samples if one has several.

@@ -1,18 +1,23 @@
-"""Finds a record's fields, whatever the file calls them."""
+"""Records, and their fields by whatever names the file has for them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
+from curricle.core.errors import InputError
+from curricle.core.records import Unreadable
 from curricle.readers.values import fold, quote
 
 # Usual names for each field, the likeliest first.
 TASK = ("task", "task_id", "scenario", "scenario_id", "task_name", "instance_id", "sample_id", "question_id", "case_id")
 SCORE = ("score", "reward", "passed", "pass", "success", "correct", "is_correct", "resolved", "pass/fail", "result")
 INPUT = ("input", "question", "prompt", "instruction", "query", "text", "problem")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,41 @@ class Record:
 
     where: str
     value: Any
+
+
+def convert(records: Iterable[Record | Unreadable], read: Callable[[Record], Iterable[T]]) -> Iterator[T | Unreadable]:
+    """What `read` makes of each record. One on which it raises ValueError is unreadable, and the rest go on."""
+    for record in records:
+        try:
+            yield from [record] if isinstance(record, Unreadable) else read(record)
+        except ValueError as error:
+            yield unreadable(record.where, error)
+
+
+def unreadable(where: str, error: Exception) -> Unreadable:
+    return Unreadable(where, str(error).removeprefix(where).lstrip(":, ").rstrip("."))
+
+
+def strictly(records: Iterable[T | Unreadable]) -> Iterator[T]:
+    """For what must be right as a whole: the first unreadable record is an InputError."""
+    for record in records:
+        if isinstance(record, Unreadable):
+            raise InputError(f"{record.where}: {record.problem}.")
+        yield record
+
+
+@contextmanager
+def blame(where: object) -> Iterator[None]:
+    """Turns a ValueError into an InputError that names the place."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{where}: {error}.") from None
+
+
+def entries(records: Iterable[Record | Unreadable]) -> Iterator[dict[str, Any]]:
+    """The objects among the records that could be read."""
+    return (record.value for record in records if isinstance(record, Record) and isinstance(record.value, dict))
 
 
 class Row(dict[str, Any]):
@@ -45,9 +85,7 @@ class Fields:
     """Looks up a record's values by any of several names. `a.b` reaches into an object."""
 
     def __init__(self, record: Any) -> None:
-        if not isinstance(record, dict):
-            raise ValueError(f"{quote(record)} is not a record. Write an object with named fields")
-        self._record = record
+        self._record = as_entry(record)
         self._keys = tuple(record)
 
     def present(self, names: Iterable[str]) -> list[Any]:
@@ -91,6 +129,12 @@ def _matches(keys: tuple[str, ...], names: tuple[str, ...]) -> list[tuple[str, s
         elif rest and fold(head) in spelt:
             matches.append((spelt[fold(head)], rest))
     return matches
+
+
+def as_entry(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{quote(value)} is not a record. Write an object with named fields")
+    return value
 
 
 def listing(names: Iterable[str]) -> str:

@@ -13,35 +13,28 @@ from curricle.readers.formats import Result
 from curricle.readers.values import MEAN_WORDS, SUM_WORDS, fold, is_score, quote
 
 
-@dataclass(frozen=True)
-class Figure:
-    """What a tool says of its own results. Anything but a number is taken as not stated."""
+def check_figures(
+    where: object, trials: Iterable[Trial | Unreadable], runs: Any = None, total: Any = None, mean: Any = None
+) -> None:
+    """Raises InputError unless some values of the outages give each figure. Only a number counts as stated.
 
-    where: str
-    runs: Any = None
-    total: Any = None
-    mean: Any = None
-
-    def check(self, trials: Iterable[Trial | Unreadable]) -> None:
-        """Raises InputError unless some values of the outages give the stated figure.
-
-        Tools score an outage 0 or leave it out, and the gate's verdicts hold whatever its value.
-        """
-        if not any(map(_is_number, (self.runs, self.total, self.mean))):
-            return
-        scores = [trial.score if isinstance(trial, Trial) else None for trial in trials]
-        runs, outages, total = len(scores), scores.count(None), math.fsum(filter(None, scores))
-        for what, stated, low, high in (
-            ("number of runs", self.runs, runs - outages, runs),
-            ("total score", self.total, total, total + outages),
-            ("mean score", self.mean, total / (runs or 1), (total + outages) / (runs or 1)),
-        ):
-            if _is_number(stated) and not _rounds_to(min(max(stated, low), high), stated):
-                ours = f"{low:.6g} to {high:.6g}, whatever the outages were" if outages else f"{low:.6g}"
-                raise InputError(
-                    f"{self.where} states that its {what} is {stated:.6g}, but its records give {ours}. "
-                    "Give the results whole, as the tool wrote them, or write them as a table of task and score."
-                )
+    Tools score an outage 0 or leave it out, and the gate's verdicts hold whatever its value.
+    """
+    if not any(map(_is_number, (runs, total, mean))):
+        return
+    scores = [trial.score if isinstance(trial, Trial) else None for trial in trials]
+    count, outages, earned = len(scores), scores.count(None), math.fsum(filter(None, scores))
+    for what, stated, low, high in (
+        ("number of runs", runs, count - outages, count),
+        ("total score", total, earned, earned + outages),
+        ("mean score", mean, earned / (count or 1), (earned + outages) / (count or 1)),
+    ):
+        if _is_number(stated) and not _rounds_to(min(max(stated, low), high), stated):
+            ours = f"{low:.6g} to {high:.6g}, whatever the outages were" if outages else f"{low:.6g}"
+            raise InputError(
+                f"{where} states that its {what} is {stated:.6g}, but its records give {ours}. "
+                "Give the results whole, as the tool wrote them, or write them as a table of task and score."
+            )
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from curricle.core.records import Trial, Unreadable
-from curricle.readers.fields import SCORE, Fields, Record
+from curricle.readers.fields import SCORE, Fields, Record, convert
 
 Entry = dict[str, Any]
 Records = Iterator[Record | Unreadable]
+Trials = Iterator[Trial | Unreadable]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Origin:
     file: Path
     root: Path
     document: Any = None
+    score: str | None = None
+    """The user's choice among the tool's scores."""
+    for_verdict: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Format:
     name: str
     matches: Callable[[Entry], bool]
     """Whether a record is this tool's."""
+    read: Callable[[Record, Origin], Iterable[Trial | Unreadable]] | None = None
+    """Makes a record's trials, for a tool whose runs are not rows with columns to choose from. Raises ValueError."""
     lists: Sequence[str] = ()
     """The paths to the records in the tool's documents."""
     summary: Callable[[Path], Any] = lambda file: None
@@ -50,8 +56,8 @@ class Format:
     """The runs in one record, with whatever else must be known of them. Raises ValueError."""
     details: Callable[[Entry], list[Any]] | None = None
     """Values that tell apart tasks with the same `scenario`, the most reliable first."""
-    fields: Mapping[str, Sequence[str] | Callable[[Entry], Any]] = field(default_factory=dict)
-    """For a trial's field, the names to try or a function. A field that is left out goes by its usual names."""
+    fields: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a trial's field, the names to try. A field that is left out goes by its usual names."""
     scores: Callable[[list[Entry]], Sequence[str]] = lambda entries: SCORE
     """The columns that could be the score, judging by the first records."""
     headline: str = ""
@@ -62,6 +68,14 @@ class Format:
     stated: Callable[[Entry, str, Origin], Mapping[str, Any]] = lambda first, score, origin: {}
     """The tool's own `runs`, `total` or `mean` for a score column, given the first run."""
     is_lower_better: Callable[[Entry, str], bool] = lambda entry, score: False
+
+    def trials(self, records: Iterable[Record | Unreadable], origin: Origin) -> Trials:
+        def read(record: Record) -> Iterable[Trial | Unreadable]:
+            if not self.read or not self.matches(record.value):
+                raise ValueError(f"it is not in the format {self.name!r}. Give each format a file of its own")
+            return self.read(record, origin)
+
+        return convert(records, read)
 
 
 class NoRollouts(ValueError):

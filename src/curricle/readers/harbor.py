@@ -13,9 +13,9 @@ from typing import Any
 from curricle.core.errors import InputError
 from curricle.core.outages import classify_named
 from curricle.core.records import Trial, digest
-from curricle.readers.fields import dig, listing, mapping, objects
-from curricle.readers.figures import Figure
-from curricle.readers.formats import Result
+from curricle.readers.fields import blame, dig, listing, mapping, objects
+from curricle.readers.figures import check_figures
+from curricle.readers.formats import Format, Result
 from curricle.readers.json_files import read_json
 from curricle.readers.messages import Message, content_text, conversation, first_request, tool_call
 from curricle.readers.runner_reports import ctrf_failures, pytest_failures
@@ -32,9 +32,11 @@ _TASK_IN_PROMPT = re.compile(r"Task Description:\s*(.*?)(?:\nCurrent terminal st
 _VERIFIER_BYTES = 200_000
 _FEEDBACK_CHARACTERS = 2000
 
-
-def is_harbor_result(record: Any) -> bool:
-    return {"task_name", "trial_name", "verifier_result"} <= mapping(record).keys()
+RESULTS = Format(
+    "harbor",
+    lambda entry: {"task_name", "trial_name", "verifier_result"} <= entry.keys(),
+    lambda record, origin: [_trial(record.value, origin.score)],
+)
 
 
 def is_trial_folder(folder: Path) -> bool:
@@ -58,12 +60,12 @@ def check_job(folder: Path, reward: str | None) -> None:
         try:
             result = read_json(file)
             group = "__".join([*_agent(result), as_text(dig(result, "source")) or "adhoc"])
-            trials[group if len(evals) > 1 else next(iter(evals))].append(harbor_trial(result, reward))
+            trials[group if len(evals) > 1 else next(iter(evals))].append(_trial(result, reward))
         except ValueError:
             return  # Reading the trial will name what is wrong with it.
     for group, stated in evals.items():
         mean = next((metric["mean"] for metric in objects(dig(stated, "metrics")) if "mean" in metric), None)
-        Figure(f"{path}, for {group},", dig(stated, "n_trials"), mean=mean).check(trials[group])
+        check_figures(f"{path}, for {group},", trials[group], dig(stated, "n_trials"), mean=mean)
 
 
 def _agent(result: Any) -> list[str]:
@@ -77,13 +79,11 @@ def read_harbor_trial(folder: Path, reward: str | None = None) -> Trial:
     if not path.exists():
         raise InputError(f"{folder} has no result.json: the trial did not finish. Resume the job.")
     result = read_json(path)
-    try:
-        return harbor_trial(result, reward, folder)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}.") from None
+    with blame(path):
+        return _trial(result, reward, folder)
 
 
-def harbor_trial(result: Any, reward: str | None, folder: Path | None = None) -> Trial:
+def _trial(result: Any, reward: str | None, folder: Path | None = None) -> Trial:
     """A trial's result, with the trajectory and the verifier's output if its folder is known. Raises ValueError."""
     scenario = parse_id(dig(result, "task_name"))
     if not scenario:

@@ -7,19 +7,18 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import zstandard
 
 from curricle.core.errors import InputError
-from curricle.core.records import Trial, Unreadable, digest
+from curricle.core.records import Trial, digest
 from curricle.readers import limits
-from curricle.readers.fields import Record, dig, listing, mapping, objects
-from curricle.readers.figures import Figure
-from curricle.readers.formats import Result
+from curricle.readers.fields import Record, blame, convert, dig, listing, mapping, objects, strictly
+from curricle.readers.figures import check_figures
+from curricle.readers.formats import Format, Origin, Result, Trials
 from curricle.readers.json_files import parse_json
 from curricle.readers.messages import content_text, conversation, request_text
 from curricle.readers.reasons import is_providers_fault
@@ -35,9 +34,6 @@ _ATTACHMENT = re.compile(r"attachment://(\w+)")
 _DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
-_Trials = Iterator[Trial | Unreadable]
-
-
 @dataclass(frozen=True)
 class _Scoring:
     """Which of a log's scores is read. `metrics` are Inspect's own figures for it."""
@@ -49,79 +45,60 @@ class _Scoring:
     is_chosen: bool
 
 
-def is_inspect_log(record: Any) -> bool:
-    return isinstance(record, dict) and "task" in mapping(record.get("eval")) and "version" in record
-
-
-def read_json_log(record: Record, scorer: str | None, reduce: bool) -> _Trials:
+def _read_json_log(record: Record, origin: Origin) -> Trials:
     log = record.value
     if not (samples := log.get("samples")) or not isinstance(samples, list):
         raise ValueError("the log holds no samples. Run the evaluation with sample logging on")
     records = [Record(f"{record.where}, samples[{index}]", sample) for index, sample in enumerate(samples)]
-    return _read_log(record.where, log, lambda: records, scorer, reduce)
+    return _read_log(record.where, log, records, lambda sample: sample, origin)
 
 
-def read_eval_log(path: Path, scorer: str | None, reduce: bool) -> _Trials:
-    check_file(path)
+JSON_LOG = Format("inspect", lambda entry: "task" in mapping(entry.get("eval")) and "version" in entry, _read_json_log)
+
+
+def read_eval_log(origin: Origin) -> Trials:
+    check_file(path := origin.file)
     try:
         archive = zipfile.ZipFile(path)
     except (*_DAMAGE, ValueError) as error:
         raise InputError(f"{path} is not a whole Inspect log ({error}). Wait for it, or copy it again.") from None
-    members = {member.filename: member for member in archive.infolist()}  # A retried sample's last entry wins.
+    names = dict.fromkeys(archive.namelist())  # A retried sample is there twice, and zipfile reads its last entry.
+    samples = [
+        Record(f"{path}, {name}", name)
+        for name in names
+        if name.startswith("samples/") and name.endswith(".json") and not _CHUNKED_PART.fullmatch(name)
+    ]
 
-    def samples() -> Iterator[Record | Unreadable]:
-        for name, member in members.items():
-            if name.startswith("samples/") and name.endswith(".json") and not _CHUNKED_PART.fullmatch(name):
-                try:
-                    sample = _read_member(archive, member)
-                    if "message_refs" in mapping(sample):
-                        sample = _reassembled(sample, archive, members, name.removesuffix("sample.json"))
-                    yield Record(f"{path}, {name}", sample)
-                except ValueError as error:
-                    yield Unreadable(f"{path}, {name}", str(error))
-
-    def part(*names: str) -> Any:
+    def part(*choices: str) -> Any:
         try:
-            return next((_read_member(archive, members[name]) for name in names if name in members), None)
+            return next((_read_member(archive, name) for name in choices if name in names), None)
         except ValueError as error:
-            raise InputError(f"{path}, {names[0]}: {error}. Copy the log again.") from None
+            raise InputError(f"{path}, {choices[0]}: {error}. Copy the log again.") from None
 
     with archive:
         # A log that is still being written has only the second.
         header = mapping(part("header.json", "_journal/start.json")) | {"reductions": part("reductions.json")}
-        yield from _read_log(str(path), header, samples, scorer, reduce)
+        yield from _read_log(str(path), header, samples, lambda name: _read_sample(archive, names, name), origin)
 
 
 def _read_log(
-    where: str,
-    log: dict[str, Any],
-    samples: Callable[[], Iterable[Record | Unreadable]],
-    scorer: str | None,
-    reduce: bool,
-) -> _Trials:
-    """With `reduce`, a sample whose epochs the task does not average is one trial, with Inspect's score."""
-    scoring, results = _scoring(log, scorer), mapping(log.get("results"))
+    where: str, log: dict[str, Any], samples: list[Record], load: Callable[[Any], Any], origin: Origin
+) -> Trials:
+    """For a verdict, a sample whose epochs the task does not average is one trial, with Inspect's score."""
+    scoring, results = _scoring(log, origin.score), mapping(log.get("results"))
 
-    def epochs() -> _Trials:
-        for sample in samples():
-            try:
-                yield sample if isinstance(sample, Unreadable) else _trial(sample.value, log, scoring)
-            except ValueError as error:
-                yield Unreadable(sample.where, str(error))
+    def epochs() -> Trials:
+        return convert(samples, lambda sample: [_trial(load(sample.value), log, scoring)])
 
     runs = None if results.get("early_stopping") else results.get("logged_samples") or results.get("total_samples")
     mean = dig(scoring.metrics, "accuracy" if "accuracy" in scoring.metrics else "mean", "value")
     if scoring.reducer in ("", "mean"):
-        Figure(where, runs, mean=mean).check(epochs())
-        yield from epochs()
-    elif reduce:
-        trials = _reduced(
-            where, [replace(t, trace=None) if isinstance(t, Trial) else t for t in epochs()], log, scoring
-        )
-        Figure(where, mean=mean).check(trials)
-        yield from trials
-    else:
-        yield from epochs()
+        check_figures(where, epochs(), runs, mean=mean)
+    elif origin.for_verdict:
+        trials = _reduced(where, epochs(), log, scoring)
+        check_figures(where, trials, mean=mean)
+        return iter(trials)
+    return epochs()
 
 
 def _scoring(log: dict[str, Any], chosen: str | None) -> _Scoring:
@@ -142,9 +119,7 @@ def _scoring(log: dict[str, Any], chosen: str | None) -> _Scoring:
     )
 
 
-def _reduced(
-    where: str, epochs: list[Trial | Unreadable], log: dict[str, Any], scoring: _Scoring
-) -> list[Trial | Unreadable]:
+def _reduced(where: str, epochs: Trials, log: dict[str, Any], scoring: _Scoring) -> list[Trial]:
     values = {
         _scenario(log, parse_id(as_text(sample.get("sample_id")))): sample.get("value")
         for reduction in objects(log.get("reductions"))
@@ -157,25 +132,25 @@ def _reduced(
             "Let the evaluation finish, or run `inspect score` on the log."
         )
     worst: dict[str, Trial] = {}
-    for trial in sorted((t for t in epochs if isinstance(t, Trial)), key=lambda t: -1 if t.score is None else t.score):
+    trials = [replace(trial, trace=None) for trial in strictly(epochs)]
+    for trial in sorted(trials, key=lambda trial: -1 if trial.score is None else trial.score):
         worst.setdefault(trial.scenario, trial)
-    try:  # An epoch that was lost could have changed the reduced score.
-        reduced = [
+    with blame(f"{where}, under the reducer {scoring.reducer!r}"):
+        # An epoch that was lost could have changed the reduced score.
+        return [
             t if t.score is None else replace(t, score=_score(values.get(name), scoring)) for name, t in worst.items()
         ]
-    except ValueError as error:
-        raise InputError(f"{where}, under the reducer {scoring.reducer!r}: {error}.") from None
-    return [*(problem for problem in epochs if isinstance(problem, Unreadable)), *reduced]
 
 
-def _reassembled(
-    sample: dict[str, Any], archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo], prefix: str
-) -> dict[str, Any]:
+def _read_sample(archive: zipfile.ZipFile, names: Container[str], name: str) -> Any:
     """A chunked sample refers by index to messages and attachments, kept in entries named after their first index."""
+    sample = _read_member(archive, name)
+    if "message_refs" not in mapping(sample):
+        return sample
 
     def sequence(kind: str) -> list[Any]:
         entries: list[Any] = []
-        while member := members.get(f"{prefix}{kind}/{len(entries)}.json"):
+        while (member := f"{name.removesuffix('sample.json')}{kind}/{len(entries)}.json") in names:
             if not isinstance(chunk := _read_member(archive, member), list) or not chunk:
                 break
             entries += chunk
@@ -190,7 +165,8 @@ def _reassembled(
     return {**sample, "messages": messages, "attachments": attachments}
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
+def _read_member(archive: zipfile.ZipFile, name: str) -> Any:
+    member = archive.getinfo(name)
     if member.file_size > limits.FILE_SIZE:
         raise ValueError(f"it is {limits.too_large(limits.FILE_SIZE)}")
     try:

@@ -15,7 +15,7 @@ from typing import Any
 
 from curricle.core.errors import InputError
 from curricle.core.records import Trial
-from curricle.readers.fields import TASK, Fields, Record, dig, mapping, objects
+from curricle.readers.fields import TASK, Fields, dig, entries, mapping, objects, strictly
 from curricle.readers.json_files import json_records, looks_like_json
 from curricle.readers.messages import conversation, first_request
 from curricle.readers.plain_trials import TRACE
@@ -116,8 +116,7 @@ class Traces:
             if _TRAJECTORY.fullmatch(file.name):  # These are named after their instance, and large.
                 continue
             with suppress(InputError, ValueError):
-                for record in json_records(file) if looks_like_json(file) else ():
-                    value = mapping(record.value if isinstance(record, Record) else None)
+                for value in entries(json_records(file)) if looks_like_json(file) else ():
                     for name in {parse_id(Fields(value).first(names)) for names in (["id"], TASK)} - {""}:
                         found[name].append((file, value))
         return found
@@ -126,9 +125,5 @@ class Traces:
 def _load(file: Path) -> Any:
     if not looks_like_json(file):
         return read_text(file)
-    values = []
-    for record in json_records(file):
-        if not isinstance(record, Record):
-            raise InputError(f"{record.where}: {record.problem}.")
-        values.append(record.value)
+    values = [record.value for record in strictly(json_records(file))]
     return values[0] if len(values) == 1 and "role" not in mapping(values[0]) else values

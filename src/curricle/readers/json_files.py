@@ -13,8 +13,8 @@ from typing import Any
 from curricle.core.errors import InputError
 from curricle.core.records import Unreadable
 from curricle.readers import limits
-from curricle.readers.fields import Record
-from curricle.readers.text import open_text, place, read_lines, read_start, read_text, suffix_of
+from curricle.readers.fields import Record, blame
+from curricle.readers.text import open_file, place, read_lines, read_start, read_text, suffix_of
 
 LINES = (".jsonl", ".ndjson")
 
@@ -42,10 +42,8 @@ def parse_cell(value: Any) -> Any:
 def read_json(path: Path) -> Any:
     """A file that holds one value."""
     text = read_text(path)
-    try:
+    with blame(f"{path} is not valid JSON"):
         return parse_json(text)
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
 
 
 def looks_like_json(path: Path) -> bool:
@@ -60,7 +58,7 @@ def json_records(path: Path) -> Iterator[Record | Unreadable]:
 def count_json_records(path: Path) -> int:
     """The number of records, without holding them in memory. Raises ValueError for a broken file."""
     if suffix_of(path) in LINES:
-        with open_text(path) as file:
+        with open_file(path, "utf-8-sig") as file:
             return sum(not line.isspace() for line in file)
 
     def size(members: dict[str, Any]) -> int:

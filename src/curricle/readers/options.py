@@ -38,8 +38,8 @@ class Where:
         self._seen: dict[str, dict[str, None]] = {name: {} for name in self.wanted}
         self._last: dict[str, Any] | None = None
 
-    def keeps(self, row: Any) -> bool:
-        if not self.wanted or not isinstance(row, dict):
+    def keeps(self, row: dict[str, Any]) -> bool:
+        if not self.wanted:
             return True
         self._last, fields, keep = row, Fields(row), True
         for name, wanted in self.wanted.items():

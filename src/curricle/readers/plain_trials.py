@@ -57,9 +57,7 @@ class Columns:
                 raise InputError(f"A trial has no field {field!r}. {suggest(field, _USUAL_NAMES)}")
         # Other tools' tags name topics, not causes.
         own = format.fields if format is PLAIN else {"tags": (), **format.fields}
-        declared = {field: way for field, way in own.items() if field not in self.chosen}
-        self.functions = {field: way for field, way in declared.items() if callable(way)}
-        usual = {**_USUAL_NAMES, **{field: way for field, way in declared.items() if not callable(way)}}
+        usual = {**_USUAL_NAMES, **own}
         taken = {fold(column) for column in self.chosen.values()}
         self.names = {
             field: [self.chosen[field]] if field in self.chosen else [name for name in names if fold(name) not in taken]
@@ -86,16 +84,10 @@ def plain_trials(row: Record, columns: Columns) -> list[Result]:
     filled = columns.filled_by(tuple(record))
 
     def value(field: str) -> Any:
-        if field in columns.functions:
-            return columns.functions[field](record)
         return fields.first(names[field]) if field in filled else None
 
-    if columns.format.is_outage(record):
-        score = None
-    elif "score" in columns.functions:
-        score = value("score")
-    else:
-        score = fields.require(names["score"], "Name its column with --column score=NAME")
+    is_outage = columns.format.is_outage(record)
+    score = None if is_outage else fields.require(names["score"], "Name its column with --column score=NAME")
     trace = _trace(value("trace"))
     request = request_text(value("input")) or (first_request(trace) if is_conversation(trace) else "")
     name, scenario, feedback = parse_id(value("id")), parse_id(value("scenario")), value("feedback")

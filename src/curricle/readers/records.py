@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from curricle.core.errors import InputError
-from curricle.core.records import Unreadable
 from curricle.readers import limits
-from curricle.readers.fields import SCORE, TASK, Fields, Record, listing, mapping, objects
+from curricle.readers.fields import SCORE, TASK, Fields, Record, listing, mapping, objects, strictly
 from curricle.readers.json_files import LINES, count_json_records, json_records, looks_like_json
 from curricle.readers.tables import count_rows, table_records
 from curricle.readers.text import check_file, exceeds, suffix_of
@@ -46,20 +45,16 @@ def records_at(record: Record, path: str, *, keys: bool = True) -> Iterator[Reco
         for member in Fields(value).present([name]):
             yield from records_at(Record(f"{record.where}, {name}", member), rest, keys=keys)
     elif isinstance(value, dict) and keys:
-        yield from keyed([record])
+        yield from keyed(record)
 
 
-def select(records: Iterable[Record | Unreadable], path: str) -> Iterator[Record | Unreadable]:
-    """What is at the path in each record."""
-    for record in records:
-        if isinstance(record, Unreadable):
-            yield record
-        elif inner := list(records_at(record, path)):
-            yield from inner
-        else:
-            lists = lists_in(record.value)
-            found = f"There are lists at {listing(lists)}" if lists else f"It has {listing(mapping(record.value))}"
-            yield Unreadable(record.where, f"there are no records at {path!r}. {found}")
+def select(record: Record, path: str) -> list[Record]:
+    """The records at the path. Raises ValueError if there are none."""
+    if inner := list(records_at(record, path)):
+        return inner
+    lists = lists_in(record.value)
+    found = f"There are lists at {listing(lists)}" if lists else f"It has {listing(mapping(record.value))}"
+    raise ValueError(f"there are no records at {path!r}. {found}")
 
 
 def lists_in(value: Any, prefix: str = "") -> dict[str, list[dict[str, Any]]]:
@@ -70,22 +65,18 @@ def lists_in(value: Any, prefix: str = "") -> dict[str, list[dict[str, Any]]]:
     return found
 
 
-def keyed(records: list[Record]) -> list[Record]:
+def keyed(whole: Record) -> list[Record]:
     """A JSON object from task to score, or to record, as rows."""
-    only = records[0]
-    if len(records) > 1 or not isinstance(only.value, dict) or not only.value:
-        return records
-    if Fields(only.value).present([*TASK, "id", "name", *SCORE]):
-        return records
+    if not whole.value or Fields(whole.value).present([*TASK, "id", "name", *SCORE]):
+        return [whole]
     return [
-        Record(f"{only.where}, {quote(task)}", {**(row if isinstance(row, dict) else {"score": row}), "task": task})
-        for task, row in only.value.items()
+        Record(f"{whole.where}, {quote(task)}", {**(row if isinstance(row, dict) else {"score": row}), "task": task})
+        for task, row in whole.value.items()
     ]
 
 
 def check_rows(path: Path, expected: Iterable[str]) -> None:
     """Refuse a file of too many rows, in a fraction of the time and memory that reading them would take."""
-    check_file(path)
     rows = 0
     with suppress(ValueError, RecursionError, csv.Error):  # Reading a broken file will say where it is broken.
         if exceeds(path, 2 * limits.ROWS) and not exceeds(path, limits.FILE_SIZE):
@@ -98,11 +89,8 @@ def read_records(path: Path, expected: list[str]) -> list[Record]:
     """Every record of a file that must be right as a whole: the first bad one is an error."""
     check_file(path, limits.FILE_SIZE)
     check_rows(path, expected)
-    records = []
-    for record in json_records(path) if looks_like_json(path) else table_records(path, expected, short_rows=False):
-        if isinstance(record, Unreadable):
-            raise InputError(f"{record.where}: {record.problem}.")
-        records.append(record)
+    found = json_records(path) if looks_like_json(path) else table_records(path, expected, short_rows=False)
+    records: list[Record] = list(strictly(found))
     if len(records) == 1:
         records = list(unwrap(path, records[0]))
     if not records:

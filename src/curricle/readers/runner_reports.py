@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from curricle.core.errors import InputError
 from curricle.core.records import Trial
 from curricle.readers.fields import Record, dig, objects
-from curricle.readers.figures import Figure
+from curricle.readers.figures import check_figures
 from curricle.readers.formats import Entry, Format, has
 from curricle.readers.reasons import is_providers_fault
 from curricle.readers.text import place, read_text
@@ -54,8 +54,8 @@ def _check_suite(path: Path, suite: ElementTree.Element, cases: list[Entry]) -> 
     failed = sum(not case["passed"] for case in cases)
     faults = sum(child.tag.lower().endswith(("failure", "error")) for case in suite for child in case)
     stated = failed if failed <= (counted := sum(map(int, counts))) <= faults else counted
-    figure = Figure(f"{path}, in the suite {suite.get('name', '')!r},", total=len(cases) - stated)
-    figure.check(Trial("", "", case["passed"]) for case in cases)
+    trials = (Trial("", "", case["passed"]) for case in cases)
+    check_figures(f"{path}, in the suite {suite.get('name', '')!r},", trials, total=len(cases) - stated)
 
 
 def _junit_case(case: ElementTree.Element, suite: str) -> Entry | None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from curricle.core.errors import InputError
 from curricle.core.records import Trial
-from curricle.readers.fields import SCORE, TASK, Fields, Record, listing, objects
+from curricle.readers.fields import SCORE, TASK, Fields, Record, blame, entries, listing
 from curricle.readers.figures import Total
 from curricle.readers.formats import Result
 from curricle.readers.options import ReadOptions
@@ -110,7 +109,7 @@ def read_score_table(path: str | Path) -> ScoreTable:
     records = read_records(Path(path), ["candidate", "parent", "task", "score"])
     remarks = _columns_of_remarks(records)
     for record in _without_summary_candidate(records):
-        with _blame(record):
+        with blame(record.where):
             fields = Fields(record.value)
             candidate = _TRIAL_NUMBER.sub("", _name(fields, ("candidate",)))
             parent = _TRIAL_NUMBER.sub("", parse_id(fields.first(["parent"]))) or None
@@ -122,14 +121,6 @@ def read_score_table(path: str | Path) -> ScoreTable:
                 table.scores.setdefault(candidate, {}).setdefault(task, []).extend(repeats)
     table.tasks = list(dict.fromkeys(task for scores in table.scores.values() for task in scores))
     return table
-
-
-@contextmanager
-def _blame(record: Record) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(f"{record.where}: {error}.") from None
 
 
 def _name(fields: Fields, names: Sequence[str]) -> str:
@@ -158,7 +149,7 @@ def _cells(record: Record, fields: Fields, remarks: set[str]) -> Scores:
 def _columns_of_remarks(records: list[Record]) -> set[str]:
     """Columns with text and never a score. One bad cell among scores is an error instead."""
     worded, scored = set(), set()
-    for row in objects([record.value for record in records]):
+    for row in entries(records):
         for column, cell in row.items():
             try:
                 if column not in scored and parse_number(cell) is not None:

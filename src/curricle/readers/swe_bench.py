@@ -8,7 +8,7 @@ from typing import Any
 
 from curricle.core.records import Trial
 from curricle.readers.fields import SCORE, TASK, Fields, dig, mapping
-from curricle.readers.figures import Figure
+from curricle.readers.figures import check_figures
 from curricle.readers.formats import Entry, Format, NoRollouts, Origin, has
 from curricle.readers.values import as_text
 
@@ -59,8 +59,8 @@ def _run_report(report: Entry, origin: Origin) -> Iterator[Entry]:
     for name in map(as_text, _listed(report.get("error_ids"))):
         if outcomes[name] == _OUTCOMES["error_ids"]:
             outcomes[name] = _error(logs.get(name), flags_outages="infra_failure_ids" in report)
-    stated = Figure(str(origin.file), total=report.get("resolved_instances"))
-    stated.check(Trial("", "", resolved) for resolved, _ in outcomes.values())
+    trials = (Trial("", "", resolved) for resolved, _ in outcomes.values())
+    check_figures(origin.file, trials, total=report.get("resolved_instances"))
     # An instance's own report says more, and is read with the rest of the folder.
     for path in origin.root.rglob("report.json") if origin.root.is_dir() else ():
         if _run_of(path) in ("", origin.file.stem):

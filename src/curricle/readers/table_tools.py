@@ -174,18 +174,17 @@ def _without_retried_outages(records: Records) -> Records:
     yield from (record for outages in waiting.values() for record in outages)
 
 
-def _exported_score(row: Entry) -> Any:
-    """Of ingested runs, only the failures keep their score."""
-    score = Fields(row).first(["score"])
-    return 1 if score is None and Fields(row).first(["outcome"]) == "passed" else score
+def _exported_rollout(row: Entry, origin: Origin) -> Iterator[Entry]:
+    fields = Fields(row)
+    # Of ingested runs, only the failures keep their score.
+    is_bare_pass = fields.first(["score"]) is None and fields.first(["outcome"]) == "passed"
+    yield row | {"scenario": unescaped(as_text(fields.first(["item"])))} | ({"score": 1} if is_bare_pass else {})
 
 
 CURRICLE = Format(
     "curricle",
     has("candidate split item purpose score outcome"),
     merge=_without_retried_outages,
-    fields={
-        "scenario": lambda row: unescaped(as_text(Fields(row).first(["item"]))),
-        "score": _exported_score,
-    },
+    expand=_exported_rollout,
+    scores=lambda rollouts: ["score"],
 )

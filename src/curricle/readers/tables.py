@@ -15,7 +15,7 @@ from curricle.core.errors import InputError
 from curricle.core.records import Unreadable
 from curricle.readers import limits
 from curricle.readers.fields import Record
-from curricle.readers.text import open_text, place, read_lines
+from curricle.readers.text import open_file, place, read_lines
 from curricle.readers.values import fold, quote
 
 _SEPARATORS = ",;\t|"
@@ -60,7 +60,7 @@ def count_rows(path: Path, expected: Iterable[str]) -> int:
     header, _ = _find_header(path, read_lines(path), {fold(name) for name in expected})
     if header is None:
         return 0
-    with open_text(path) as file:
+    with open_file(path, "utf-8-sig") as file:
         rows = csv.reader(islice(file, header.number, None), delimiter=header.separator)
         return sum(any(cells) and cells != header.names for cells in rows)
 

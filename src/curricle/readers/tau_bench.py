@@ -9,7 +9,7 @@ from typing import Any
 from curricle.core.records import digest
 from curricle.readers.fields import dig, mapping, objects
 from curricle.readers.formats import Entry, Format, NoRollouts, Origin, has
-from curricle.readers.json_files import parse_json, read_json
+from curricle.readers.json_files import parse_cell, read_json
 from curricle.readers.messages import Message, conversation
 from curricle.readers.reasons import is_agents_fault
 from curricle.readers.values import as_text, parse_id, parse_score
@@ -103,7 +103,7 @@ def _tau2_calls(simulation: Entry, checks: list[Entry]) -> list[str]:
         if call.get("id") not in refused and (message.get("role") == "assistant" or call.get("name") in names)
     ]
     expected = [(as_text(action.get("name")), mapping(action.get("arguments"))) for action in actions]
-    return _differences(_writes(expected), _writes(made))
+    return _differences(expected, made)
 
 
 TAU2 = Format(
@@ -125,30 +125,22 @@ def _faults(info: dict[str, Any], messages: list[Message]) -> list[str]:
     actions = dig(info, "task", "actions")
     if actions is not None:
         expected = [(as_text(action.get("name")), mapping(action.get("kwargs"))) for action in objects(actions)]
-        faults += _differences(_writes(expected), _writes(_successful_calls(messages)))
+        faults += _differences(expected, _successful_calls(messages))
     return faults
 
 
-def _writes(calls: list[Call]) -> list[Call]:
-    return [call for call in calls if not call[0].startswith(_READ_ONLY)]
-
-
 def _successful_calls(messages: list[Message]) -> list[Call]:
-    calls = []
-    for message, reply in zip(messages, [*messages[1:], {"content": ""}], strict=False):
-        if reply["content"].startswith("Error"):
-            continue
-        for call in message.get("tool_calls", []):
-            try:
-                arguments = mapping(parse_json(call["function"]["arguments"]))
-            except ValueError:
-                arguments = {}
-            calls.append((call["function"]["name"], arguments))
-    return calls
+    return [
+        (call["function"]["name"], mapping(parse_cell(call["function"]["arguments"].lstrip())))
+        for message, reply in zip(messages, [*messages[1:], {"content": ""}], strict=False)
+        if not reply["content"].startswith("Error")
+        for call in message.get("tool_calls", [])
+    ]
 
 
 def _differences(expected: list[Call], made: list[Call]) -> list[str]:
-    extra, missing = list(made), []
+    expected, extra = ([call for call in calls if not call[0].startswith(_READ_ONLY)] for calls in (expected, made))
+    missing = []
     for call in expected:
         if call in extra:
             extra.remove(call)

@@ -6,7 +6,6 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,7 @@ def check_file(path: Path, limit: int | None = None) -> None:
 
 def exceeds(path: Path, size: int) -> bool:
     """Whether the file has more bytes than that, once unpacked."""
-    with _open_bytes(path) as file:
+    with open_file(path) as file:
         file.seek(size)
         return bool(file.read(1))
 
@@ -50,9 +49,9 @@ def exceeds(path: Path, size: int) -> bool:
 def read_text(path: str | Path, limit: int = limits.FILE_SIZE) -> str:
     """The whole file, with `\\n` for every line end."""
     check_file(path := Path(path), limit)
-    with open_text(path) as file:
+    with open_file(path, "utf-8-sig") as file:
         try:
-            return file.read()
+            return str(file.read())
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise InputError(f"{place(path, line)}: {error}. {_SAVE_AS}.") from None
@@ -60,9 +59,8 @@ def read_text(path: str | Path, limit: int = limits.FILE_SIZE) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[int, str | Unreadable]]:
     """Each line with its number and its line end. One that is too long or is not UTF-8 does not stop the rest."""
-    check_file(path)
     number = 0
-    with _open_bytes(path) as file:
+    with open_file(path) as file:
         while data := file.readline(limits.RECORD_SIZE + 1):
             if len(data) > limits.RECORD_SIZE:
                 number += 1
@@ -80,8 +78,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str | Unreadable]]:
 
 def read_start(path: Path) -> bytes:
     """Enough of the file to tell its format."""
-    check_file(path)
-    with _open_bytes(path) as file:
+    with open_file(path) as file:
         return bytes(file.read(1 << 16))
 
 
@@ -94,15 +91,12 @@ def mentions(path: Path, text: str) -> bool:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIOWrapper]:
-    with _open_bytes(path) as file:
-        yield TextIOWrapper(file, "utf-8-sig")
-
-
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[Any]:
+def open_file(path: Path, encoding: str | None = None) -> Iterator[Any]:
+    """As bytes, unless there is an encoding."""
+    check_file(path)
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with opener(path, "rt" if encoding else "rb", encoding=encoding) as file:
             yield file
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None

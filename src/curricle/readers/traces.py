@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,27 +16,25 @@ from curricle.core.errors import InputError, suggest
 from curricle.core.records import Trial, Unreadable, digest
 from curricle.readers import are, autosaddler_runs, harbor, inspect_logs, limits
 from curricle.readers.columns import choose_score, choose_task
-from curricle.readers.fields import Fields, Record, listing, objects
-from curricle.readers.figures import Figure, Total, checked_totals
-from curricle.readers.formats import PLAIN, Entry, Origin
+from curricle.readers.fields import Fields, Record, convert, entries, listing, strictly, unreadable
+from curricle.readers.figures import Total, check_figures, checked_totals
+from curricle.readers.formats import PLAIN, Entry, Origin, Records, Trials
 from curricle.readers.joins import Traces, trajectories_in
 from curricle.readers.options import ReadOptions, Where
 from curricle.readers.plain_trials import NO_TASK, Columns, plain_trials
 from curricle.readers.records import check_rows
-from curricle.readers.result_files import LOOK_AHEAD, TOOLS, ResultFile, has_own_reader, look_ahead
+from curricle.readers.result_files import LOOK_AHEAD, TOOLS, ResultFile, look_ahead
 from curricle.readers.swe_bench import SWE_BENCH
 from curricle.readers.table_tools import DSPY_METRIC
 from curricle.readers.text import check_file, mentions, suffix_of
-from curricle.readers.values import as_text, unescaped
+from curricle.readers.values import as_text, numbered, unescaped
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("jsonl", "csv", "openai-chat", "are", "harbor", "inspect", "autosaddler", *(tool.name for tool in TOOLS))
-
-Trials = Iterator[Trial | Unreadable]
+_FLAT_FORMATS = ("jsonl", "csv", "openai-chat")
+FORMATS = (*_FLAT_FORMATS, *dict.fromkeys(tool.name for tool in TOOLS))
 
 _DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".eval", ".xlsx", ".parquet")
-_FLAT_FORMATS = (None, "jsonl", "csv", "openai-chat")
 
 
 def read_traces(path: str | Path, **options: Unpack[ReadOptions]) -> Trials:
@@ -44,15 +42,18 @@ def read_traces(path: str | Path, **options: Unpack[ReadOptions]) -> Trials:
 
     The same files always give the same ids.
     """
-    return _at_least_one(_distinct_ids(_Reader(Path(path), options).read()), Path(path))
+    trials = _one_problem_if_no_trial(_distinct_ids(_Reader(Path(path), options).read()))
+    start = list(islice(trials, 2))
+    if not start:
+        raise InputError(f"{path} holds no recorded runs with scores. Give results in one of: {', '.join(FORMATS)}.")
+    if len(start) == 1 and isinstance(start[0], Unreadable):
+        raise InputError(f"No run could be read. {start[0].where}: {start[0].problem}.")
+    yield from chain(start, trials)
 
 
 def read_for_verdict(path: Path, options: ReadOptions) -> Iterator[Trial]:
     """The trials and any rows of totals. A record that cannot be read is an error, as it could change the verdict."""
-    for trial in _Reader(path, {**options, "for_verdict": True}).read():
-        if isinstance(trial, Unreadable):
-            raise InputError(f"{trial.where}: {trial.problem}.")
-        yield trial
+    return strictly(_Reader(path, {**options, "for_verdict": True}).read())
 
 
 class _Reader:
@@ -111,49 +112,47 @@ class _Reader:
         if self._allows("autosaddler") and (main_file := autosaddler_runs.main_file(folder)):
             yield from self._file(main_file)
             return
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
+        members = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
         if self._allows("are") and are.is_are_folder(folder):
             are.check_run(folder)
             yield from self._chosen(are.read_are_run(folder))
-            entries = [e for e in entries if e.name not in (are.OUTPUT, *are.TRACE_FOLDERS) and e.suffix != ".json"]
+            members = [e for e in members if e.name not in (are.OUTPUT, *are.TRACE_FOLDERS) and e.suffix != ".json"]
         elif harbor.is_job_folder(folder):
             harbor.check_job(folder, self._score_name)
-            entries = [entry for entry in entries if entry.name not in harbor.JOB_FILES]
-        for entry in entries:
+            members = [entry for entry in members if entry.name not in harbor.JOB_FILES]
+        for entry in members:
             try:
                 if entry.is_dir():
                     yield from self._folder(entry)
                 elif _holds_data(entry):
                     yield from _one_problem_if_no_trial(self._file(entry))
             except (InputError, OSError) as error:
-                yield _unreadable(str(entry), error)
+                yield unreadable(str(entry), error)
 
     def _file(self, path: Path) -> Trials:
+        origin = Origin(path, self._root, score=self._score_name, for_verdict=self._for_verdict)
         if suffix_of(path) == ".eval":
-            yield from self._chosen(inspect_logs.read_eval_log(path, self._score_name, self._for_verdict))
+            yield from self._chosen(inspect_logs.read_eval_log(origin))
             return
         if self._for_verdict:
             check_rows(path, self._columns.expected())
-        file = ResultFile(Origin(path, self._root), self._options, self._columns.expected())
+        file = ResultFile(origin, self._options, self._columns.expected())
         if self._for_verdict and file.format is PLAIN:
             check_file(path, limits.FILE_SIZE)
-        if self._allows("are") and any(map(are.is_are_row, file.first)):
-            yield from self._chosen(are.read_are_output(path))
-        elif self._allows("autosaddler") and any(map(autosaddler_runs.is_event, file.first)):
-            yield from self._chosen(autosaddler_runs.read_events(path))
-        else:
-            yield from self._records(path, file)
+        yield from self._chosen(file.format.trials(file.rows(), file.origin)) if file.format.read else self._table(file)
 
-    def _records(self, path: Path, file: ResultFile) -> Trials:
+    def _table(self, file: ResultFile) -> Trials:
+        """The trials of a file whose runs are rows, with columns to choose from."""
+        path = file.origin.file
         start, records = look_ahead(self._rows(file, self._where, warn=True))
         columns = self._columns_of(file, start)
-        if file.format is not PLAIN and (first := next((r.value for r in start if isinstance(r, Record)), None)):
-            stated = file.format.stated(first, columns.names["score"][0], file.origin) if objects([first]) else {}
+        if first := next(entries(start), None):
+            stated = file.format.stated(first, columns.names["score"][0], file.origin)
             # A tool's figure is of all its runs, whichever of them are wanted.
             scoring = {
                 name: list(values) for name, values in self._where.wanted.items() if name == file.format.scored_by
             }
-            Figure(str(path), **stated).check(self._trials(file, self._rows(file, Where(scoring)), columns))
+            check_figures(path, self._trials(file, self._rows(file, Where(scoring)), columns), **stated)
         traces = self._traces or (self._trajectories if file.format is SWE_BENCH else None)
         copies: Counter[str] = Counter()
         for trial in checked_totals(self._trials(file, records, columns)):
@@ -163,17 +162,17 @@ class _Reader:
             if self._for_verdict or not isinstance(trial, Total):
                 yield trial
 
-    def _rows(self, file: ResultFile, where: Where, *, warn: bool = False) -> Iterator[Record | Unreadable]:
+    def _rows(self, file: ResultFile, where: Where, *, warn: bool = False) -> Records:
         """The file's records that `where` lets through, in one scoring."""
         field = file.format.scored_by if file.format.scored_by not in where.wanted else ""
         scorings: dict[str, None] = {}
         for record in file.rows():
-            if isinstance(record, Record) and isinstance(record.value, dict):
+            if isinstance(record, Record):
                 if field:
                     scorings[scoring := as_text(record.value.get(field))] = None
                     if scoring != next(iter(scorings)):
                         continue
-                if where.wanted and not has_own_reader(record.value) and not where.keeps(record.value):
+                if not where.keeps(record.value):
                     continue
             yield record
         if len(scorings) > 1 and warn:
@@ -184,15 +183,13 @@ class _Reader:
 
     def _columns_of(self, file: ResultFile, start: list[Record | Unreadable]) -> Columns:
         path, columns, is_whole = file.origin.file, Columns(self._columns.chosen, file.format), len(start) < LOOK_AHEAD
-        rows = objects([record.value for record in start if isinstance(record, Record)])
-        if not rows or has_own_reader(rows[0]):
+        if not (rows := list(entries(start))):
             return columns
 
         def all_rows() -> Iterable[Entry]:
-            records = start if is_whole else self._rows(file, self._where)
-            return (r.value for r in records if isinstance(r, Record) and isinstance(r.value, dict))
+            return rows if is_whole else entries(self._rows(file, self._where))
 
-        if "score" not in columns.chosen and "score" not in columns.functions:
+        if "score" not in columns.chosen:
             # DSPy's table may pass for a plain one, with a program's own `score` beside the metric.
             usual = [*columns.names["score"], *filter(DSPY_METRIC.fullmatch, list(rows[0])[-1:])]
             names = usual if file.format is PLAIN else file.format.scores(rows) or ["score"]
@@ -202,31 +199,16 @@ class _Reader:
         _check_columns(path, rows, columns, sure=is_whole or file.is_table)
         return columns
 
-    def _trials(self, file: ResultFile, records: Iterable[Record | Unreadable], columns: Columns) -> Trials:
-        for record in records:
-            yield from [record] if isinstance(record, Unreadable) else self._record(file, record, columns)
-
-    def _record(self, file: ResultFile, record: Record, columns: Columns) -> Trials:
-        path, value = file.origin.file, record.value
-        try:
-            is_plain = self._format in _FLAT_FORMATS and (file.is_table or self._format or not has_own_reader(value))
-            if is_plain or columns.format is not PLAIN:
-                for trial in plain_trials(record, columns):
-                    if self._for_verdict and not trial.scenario:
-                        raise ValueError(NO_TASK)
-                    yield _unescaped(trial) if self._for_verdict and file.is_table else trial
-            elif self._allows("inspect") and inspect_logs.is_inspect_log(value):
-                yield from self._chosen(inspect_logs.read_json_log(record, self._score_name, self._for_verdict))
-            elif self._allows("are") and are.is_are_trace(value):
-                yield from self._chosen(are.read_are_trace(path, record))
-            elif self._allows("harbor") and harbor.is_harbor_result(value):
-                yield from self._chosen([harbor.harbor_trial(value, self._score_name)])
-            elif self._allows("autosaddler") and autosaddler_runs.is_registry(value):
-                yield from self._chosen(autosaddler_runs.read_registry(record))
-            else:
+    def _trials(self, file: ResultFile, records: Records, columns: Columns) -> Trials:
+        def read(record: Record) -> Iterator[Trial]:
+            if file.format is PLAIN and self._format not in (None, *_FLAT_FORMATS):
                 raise ValueError(f"it is not in the format {self._format!r}. Leave the format out to have it detected")
-        except ValueError as error:
-            yield _unreadable(record.where, error)
+            for trial in plain_trials(record, columns):
+                if self._for_verdict and not trial.scenario:
+                    raise ValueError(NO_TASK)
+                yield _unescaped(trial) if self._for_verdict and file.is_table else trial
+
+        return convert(records, read)
 
 
 def _holds_data(path: Path) -> bool:
@@ -252,19 +234,13 @@ def _unescaped(trial: Trial) -> Trial:
     return replace(trial, **{name: unescaped(text) for name, text in texts.items()}) if texts else trial  # type: ignore[arg-type]
 
 
-def _unreadable(where: str, error: Exception) -> Unreadable:
-    return Unreadable(where, str(error).removeprefix(where).lstrip(":, ").rstrip("."))
-
-
 def _content(trial: Trial) -> str:
     return digest([trial.scenario, trial.score, trial.input, trial.feedback, trial.trace, trial.candidate], 12)
 
 
 def _named(trial: Trial, copies: Counter[str]) -> Trial:
     """An id from the content, which outlasts renaming, sorting and appending to the file. Repeats are counted."""
-    name = _content(trial)
-    copies[name] += 1
-    name += f"-{copies[name]}" * (copies[name] > 1)
+    name = numbered(_content(trial), copies)
     # The same feedback twice does not make two runs one scenario.
     return replace(trial, id=name, scenario=trial.scenario or name)
 
@@ -280,29 +256,12 @@ def _distinct_ids(trials: Trials) -> Trials:
         yield trial
 
 
-def _until_first_trial(trials: Trials) -> tuple[list[Unreadable], Iterable[Trial | Unreadable] | None]:
-    """The problems before the first trial, and the rest of the stream: None if no trial ever comes."""
-    problems: list[Unreadable] = []
-    for trial in trials:
-        if isinstance(trial, Trial):
-            return problems, chain([trial], trials)
-        problems.append(trial)
-        if len(problems) > limits.UNREADABLE_AT_START:
-            break
-    return problems, None
-
-
 def _one_problem_if_no_trial(trials: Trials) -> Trials:
-    """A data file that holds no runs is reported once, and not once for each row."""
-    problems, rest = _until_first_trial(trials)
-    yield from problems[:1] if rest is None else chain(problems, rest)
-
-
-def _at_least_one(trials: Trials, path: Path) -> Trials:
-    problems, rest = _until_first_trial(trials)
-    if rest is not None:
-        yield from chain(problems, rest)
-    elif problems:
-        raise InputError(f"No run could be read. {problems[0].where}: {problems[0].problem}.")
-    else:
-        raise InputError(f"{path} holds no recorded runs with scores. Give results in one of: {', '.join(FORMATS)}.")
+    """What holds no runs is reported once, and not once for each row."""
+    problems: list[Unreadable] = []
+    for trial in islice(trials, limits.UNREADABLE_AT_START + 1):
+        if isinstance(trial, Trial):
+            yield from chain(problems, [trial], trials)
+            return
+        problems.append(trial)
+    yield from problems[:1]

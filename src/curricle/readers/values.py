@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -81,6 +82,12 @@ def parse_id(value: Any) -> str:
     text = unicodedata.normalize("NFC", as_text(value)).replace("\u00a0", " ").strip().strip("\0\u200b")
     whole = _WHOLE_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text
+
+
+def numbered(name: str, copies: Counter[str]) -> str:
+    """`name` the first time, then `name-2` and so on."""
+    copies[name] += 1
+    return f"{name}-{copies[name]}" if copies[name] > 1 else name
 
 
 def as_text(value: Any) -> str:
