@@ -14,7 +14,7 @@ from curricle.core.secrets import redact
 
 T = TypeVar("T")
 _LONGEST_WAIT = 60.0
-_LONGEST_RETRY_AFTER = 120.0
+LONGEST_RETRY_AFTER = 120.0
 
 
 def retried(call: Callable[[], T], who: str, *, retries: int, wait: float) -> T:
@@ -22,7 +22,7 @@ def retried(call: Callable[[], T], who: str, *, retries: int, wait: float) -> T:
     doubling, log = wait_exponential(wait, max(_LONGEST_WAIT, wait)), logging.getLogger("curricle")
     return Retrying(
         retry=retry_if_exception_type(Outage),
-        stop=lambda state: state.attempt_number > retries or _asked_wait(state) > _LONGEST_RETRY_AFTER,
+        stop=lambda state: state.attempt_number > retries or _asked_wait(state) > LONGEST_RETRY_AFTER,
         wait=lambda state: max(doubling(state), _asked_wait(state)),
         before_sleep=lambda state: log.warning("%s: %s. Retrying.", who, _outage(state)),
         reraise=True,

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,10 +19,9 @@ from curricle.core.arguments import check_number
 from curricle.core.errors import CurricleError, InputError
 from curricle.core.outages import Fault, classify_response, refusal
 from curricle.core.records import Journal, Model
-from curricle.core.retries import retried
+from curricle.core.retries import LONGEST_RETRY_AFTER, retried
 from curricle.core.secrets import declare_secret, redact
 from curricle.llm.errors import ModelUnavailable, PromptTooLong, Rejected
-from curricle.llm.pace import Pace
 from curricle.llm.replies import finish
 from curricle.llm.tokens import clip
 
@@ -30,6 +30,9 @@ T = TypeVar("T")
 LEAST_PROMPT_TOKENS = 1500
 _RETRIES = 3
 _FIRST_WAIT = 0.5
+_SLOW_FACTOR = 4
+_SILENCES_BEFORE_REST = 2
+_REST_IN_TIMEOUTS = 5
 
 
 class ErrorReply(Exception):
@@ -40,16 +43,30 @@ class ErrorReply(Exception):
         self.status_code, self.body = status_code, body
 
 
+class _TimedOut(ModelUnavailable):
+    """The only fault that counts towards leaving a server alone, since it alone is slow to find out."""
+
+
 class Connection:
-    """Threads may share it."""
+    """Suits a server that is slow, answers one request at a time, or is down. Threads may share it."""
 
     def __init__(self, model: Model) -> None:
+        from pybreaker import CircuitBreaker
+
         check_model(model)
         declare_secret(model.api_key_env)
         self._model = model
-        self._pace = Pace(model.timeout)
         self._client: Any = None
-        self._is_down = False
+        self._is_answering = self._is_slow = self._is_down = False
+        self._not_before = 0.0
+        self._in_flight: set[int] = set()
+        self._one_at_a_time = threading.Lock()
+        self._breaker = CircuitBreaker(
+            fail_max=_SILENCES_BEFORE_REST,
+            reset_timeout=_REST_IN_TIMEOUTS * model.timeout,
+            exclude=[lambda error: not isinstance(error, _TimedOut)],
+            throw_new_error_on_trip=False,
+        )
 
     def retried(self, call: Callable[[], T]) -> T:
         """Repeats a call after a passing outage. Once that has failed, each call gets one try until one is answered."""
@@ -61,20 +78,43 @@ class Connection:
 
     def post(self, path: str, request: Mapping[str, Any]) -> Any:
         """One try. Gives the reply's JSON, or its text if it is none. Raises ErrorReply and ModelUnavailable."""
+        from pybreaker import CircuitBreakerError
+
+        with self._one_at_a_time:  # At first and after any fault, until a request is answered.
+            if not self._is_answering:
+                try:
+                    return self._breaker.call(self._send, path, request) if self._is_slow else self._send(path, request)
+                except CircuitBreakerError:
+                    raise ModelUnavailable(
+                        "the endpoint keeps timing out, so it is being left alone; raise its timeout"
+                    ) from None
+        return self._send(path, request)
+
+    def _send(self, path: str, request: Mapping[str, Any]) -> Any:
         from openai import APIConnectionError, APIStatusError, APITimeoutError
 
-        with self._pace.turn() as seconds:
-            self._client = self._client or _connect(self._model)
-            try:
-                text = self._client.post(path, body=request, cast_to=str, options={"timeout": seconds})
-            except APITimeoutError:
-                raise TimeoutError from None
-            except APIConnectionError:
-                raise ModelUnavailable("the endpoint cannot be reached; check base_url and the server") from None
-            except APIStatusError as error:
-                if 0 < (wait := _retry_after(error.response.headers)) < math.inf:
-                    self._pace.hold(wait)
-                raise ErrorReply(error.status_code, _decoded(error.response.text)) from None
+        if (wait := self._not_before - time.monotonic()) > LONGEST_RETRY_AFTER:
+            raise ModelUnavailable(f"the endpoint asked to be left alone for another {wait:.0f} s")
+        time.sleep(max(wait, 0))
+        self._client = self._client or _connect(self._model)
+        self._in_flight.add(threading.get_ident())
+        # The requests ahead of this one may be waiting in the server's queue, so each adds a timeout.
+        seconds = self._model.timeout * len(self._in_flight) * (_SLOW_FACTOR if self._is_slow else 1)
+        text = None
+        try:
+            text = self._client.post(path, body=request, cast_to=str, options={"timeout": seconds})
+        except APITimeoutError:
+            self._is_slow = True
+            raise _TimedOut(f"the endpoint timed out after {seconds:g} s") from None
+        except APIConnectionError:
+            raise ModelUnavailable("the endpoint cannot be reached; check base_url and the server") from None
+        except APIStatusError as error:
+            if 0 < (wait := _retry_after(error.response.headers)) < math.inf:
+                self._not_before = time.monotonic() + wait  # It binds every request, and not only this one's retry.
+            raise ErrorReply(error.status_code, _decoded(error.response.text)) from None
+        finally:
+            self._is_answering = text is not None
+            self._in_flight.remove(threading.get_ident())
         self._is_down = False
         return _decoded(text)
 
