@@ -9,12 +9,13 @@ from curricle.core.records import Trial
 from curricle.llm.chat import ChatClient, quote
 from curricle.llm.embedders import load_embedder
 from curricle.llm.tokens import count_tokens
-from curricle.patterns.model_extractor import KnownPattern, ModelExtractor, NewPattern
+from curricle.patterns.model_extractor import ModelExtractor
 from curricle.patterns.model_extractor_evidence import evidence
+from curricle.patterns.registry import Pattern
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 
-KNOWN = [KnownPattern("p1", "stops at the first page"), KnownPattern("p2", "ignores the time zone")]
+KNOWN = PAGING, ZONES = [Pattern("p1", "stops at the first page"), Pattern("p2", "ignores the time zone")]
 
 
 def failures(*feedback):
@@ -33,11 +34,11 @@ def size(request):
 def test_a_failure_matches_one_pattern_several_or_none():
     batch = failures("stops at the first page", "ignores the time zone and stops at the first page", "invents a file")
     with ScriptedServer(judge) as server:
-        one, several, new = extractor(server).extract(batch, KNOWN)
-    assert one.patterns == ("p1",)
+        one, several, new = extractor(server).extract(batch, KNOWN).values()
+    assert one.patterns == [PAGING]
     assert one.cause == "Caused by stops at the first page."
-    assert several.patterns == ("p2", "p1")
-    assert new.patterns == (NewPattern("invents a file", "Shows invents a file. Caused by invents a file."),)
+    assert several.patterns == [ZONES, PAGING]
+    assert new.patterns == [Pattern("n1", "invents a file", "Shows invents a file. Caused by invents a file.")]
 
 
 def test_the_first_stage_never_sees_the_registry_nor_the_second_the_scenario():
@@ -52,7 +53,7 @@ def test_the_first_stage_never_sees_the_registry_nor_the_second_the_scenario():
 def test_a_pattern_started_in_a_batch_is_offered_to_the_rest(concurrency):
     with ScriptedServer(judge) as server:
         batch = failures("invents a file", "gives up", "invents a file and gives up")
-        first, second, both = extractor(server, concurrency=concurrency).extract(batch, KNOWN)
+        first, second, both = extractor(server, concurrency=concurrency).extract(batch, KNOWN).values()
     assert first.patterns != second.patterns
     assert both.patterns == first.patterns + second.patterns
 
@@ -60,17 +61,17 @@ def test_a_pattern_started_in_a_batch_is_offered_to_the_rest(concurrency):
 def test_prompts_do_not_grow_with_the_registry():
     sizes = []
     for count in (10, 1000):
-        known = [KnownPattern(f"q{i:04}", f"mishandles widget {i:04}") for i in range(count)] + KNOWN
+        known = [Pattern(f"q{i:04}", f"mishandles widget {i:04}") for i in range(count)] + KNOWN
         with ScriptedServer(judge) as server:
-            (finding,) = extractor(server).extract(failures("ignores the time zone"), known)
-        assert finding.patterns == ("p2",)
+            (finding,) = extractor(server).extract(failures("ignores the time zone"), known).values()
+        assert finding.patterns == [ZONES]
         sizes.append(size(server.requests[1]))
     assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
 
 
 def test_the_answer_none_starts_a_pattern():
     with ScriptedServer([{"symptom": "a", "cause": "b", "label": "c"}, {"pattern_ids": ["none"]}]) as server:
-        assert extractor(server).extract(failures("x"), KNOWN)[0].patterns == (NewPattern("c", "a b"),)
+        assert extractor(server).extract(failures("x"), KNOWN)["t0"].patterns == [Pattern("n1", "c", "a b")]
 
 
 def test_a_model_that_takes_whatever_it_is_offered_does_not_lump_unrelated_failures():
@@ -83,14 +84,14 @@ def test_a_model_that_takes_whatever_it_is_offered_does_not_lump_unrelated_failu
     batch = failures("reads only the first page of results", "ignores the time zone", "confuses UTC with local time")
     with ScriptedServer(script) as server:
         client = ChatClient(server.model(), StoredJournal(Database.write(None, "ingest")))
-        paging, zones, utc = ModelExtractor(client, load_embedder("onnx")).extract(batch, [])
+        paging, zones, utc = ModelExtractor(client, load_embedder("onnx")).extract(batch, []).values()
     assert paging.patterns != zones.patterns == utc.patterns
 
 
 def test_an_invented_id_is_repaired():
     script = [{"symptom": "a", "cause": "b", "label": "c"}, {"pattern_ids": ["p9"]}, {"pattern_ids": ["p1", "p1"]}]
     with ScriptedServer(script) as server:
-        assert extractor(server).extract(failures("x"), KNOWN)[0].patterns == ("p1",)
+        assert extractor(server).extract(failures("x"), KNOWN)["t0"].patterns == [PAGING]
     assert "p9" in server.requests[2]["messages"][-1]["content"]
 
 
@@ -120,7 +121,7 @@ def test_only_the_judgments_that_failed_are_handed_back_and_a_replay_agrees(tmp_
         with ScriptedServer(script) as server, Database.write(tmp_path, "ingest") as database:
             model = extractor(server, StoredJournal(database))
             found = model.extract(failures("refused", "ignores the time zone", "invented"), KNOWN)
-        assert [finding and finding.patterns for finding in found] == [None, ("p2",), None]
+        assert {name: finding.patterns for name, finding in found.items()} == {"t1": [ZONES]}
         assert "refusal" in model.failures["t0"]
         assert "p9" in model.failures["t2"]
     assert server.requests == []
@@ -138,9 +139,9 @@ def test_a_trace_stays_inside_its_quotation():
 
 def test_the_smallest_budget_holds_with_long_texts_everywhere():
     long = "長い 1,2,3 " * 2000
-    known = [KnownPattern(f"pattern-{i:012}", long, long) for i in range(20)]
+    known = [Pattern(f"pattern-{i:012}", long, long) for i in range(20)]
     with ScriptedServer([{"symptom": long, "cause": long, "label": f"a\n\x1b{long}"}, {"pattern_ids": []}]) as server:
-        (finding,) = extractor(server, max_prompt_tokens=1500).extract([Trial("t", "s", 0, long, long, long)], known)
+        finding = extractor(server, max_prompt_tokens=1500).extract([Trial("t", "s", 0, long, long, long)], known)["t"]
     assert max(map(size, server.requests)) <= 1500
     assert finding.patterns[0].label.isprintable()
     assert len(finding.patterns[0].label) <= 120

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
@@ -75,9 +75,9 @@ class _Choice(Answer):
 class ModelRatings(dict[str, Rating]):
     """The ratings that a model gave. `failures` says, for each other arm, why it gave none."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.failures: dict[str, str] = {}
+    def __init__(self, answers: Mapping[str, Rating | str]) -> None:
+        super().__init__({arm: answer for arm, answer in answers.items() if isinstance(answer, Rating)})
+        self.failures = {arm: answer for arm, answer in answers.items() if isinstance(answer, str)}
 
 
 def model_rater(client: ChatClient) -> Rater:
@@ -92,11 +92,8 @@ def model_rater(client: ChatClient) -> Rater:
 
     def rate(situation: Situation) -> ModelRatings:
         groups = divide(situation, situation.arms) if situation.arms else []
-        ratings = ModelRatings()
-        for part in client.map(partial(_rate_together, client, situation), groups):
-            ratings.update(part)
-            ratings.failures.update(part.failures)
-        return ratings
+        parts = client.map(partial(_rate_together, client, situation), groups)
+        return ModelRatings({arm: answer for part in parts for arm, answer in part.items()})
 
     return rate
 
@@ -131,7 +128,8 @@ def model_explorer(client: ChatClient, fallback: Explorer) -> Explorer:
     return explorer
 
 
-def _rate_together(client: ChatClient, situation: Situation, arms: Sequence[Arm]) -> ModelRatings:
+def _rate_together(client: ChatClient, situation: Situation, arms: Sequence[Arm]) -> Mapping[str, Rating | str]:
+    """Each arm's rating, or why there is none."""
     ids = {arm.id.strip(): arm.id for arm in arms}
     limits: dict[str, View] = {"id": {"enum": list(ids)}, "ratings": {"minItems": len(ids), "maxItems": len(ids)}}
 
@@ -147,14 +145,14 @@ def _rate_together(client: ChatClient, situation: Situation, arms: Sequence[Arm]
         if wrong := [name for name in ids if counts[name] != 1]:
             raise ValueError(f"these patterns must be rated exactly once: {', '.join(wrong)}")
 
-    ratings = ModelRatings()
     try:
-        for given in client.structured(_RATE, view, _Ratings, limits=limits, check=each_once).ratings:
-            reason = clip(given.reason, _REASON_TOKENS)
-            ratings[ids[given.id]] = Rating(given.severity, given.fixability, given.breadth, given.side_effect, reason)
+        answer = client.structured(_RATE, view, _Ratings, limits=limits, check=each_once)
     except ModelFailure as failure:
-        ratings.failures = dict.fromkeys(ids.values(), str(failure))
-    return ratings
+        return dict.fromkeys(ids.values(), str(failure))
+    return {
+        ids[r.id]: Rating(r.severity, r.fixability, r.breadth, r.side_effect, clip(r.reason, _REASON_TOKENS))
+        for r in answer.ratings
+    }
 
 
 def _overview(situation: Situation, room: int) -> View:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -116,11 +116,9 @@ class ChatClient:
 
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Run a function that calls this client on several items at once, keeping their order."""
-        pool = ThreadPoolExecutor(self.model.concurrency)
-        try:
+        # After an error, calls in flight are paid for, so they finish and are stored. The others are cancelled.
+        with ThreadPoolExecutor(self.model.concurrency) as pool:
             return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)  # Calls in flight are paid for, so they finish and are stored.
 
     def _shorten(self, too_many: int) -> None:
         """Halves the size of this judgment and all later ones."""
@@ -184,15 +182,10 @@ class ChatClient:
                     return self._connection.retried(once)
             except OverBudget:
                 pass  # Calls in flight reserve more than they will cost, so there may be room once they end.
-            with self._alone():
+            with self._emptying, ExitStack() as every_slot:
+                for _ in range(model.concurrency):
+                    every_slot.enter_context(self._slots)
                 return self._connection.retried(once)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        with self._emptying, ExitStack() as held:
-            for _ in range(self.model.concurrency):
-                held.enter_context(self._slots)
-            yield
 
 
 def quote(data: Any) -> str:

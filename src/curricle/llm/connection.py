@@ -44,7 +44,7 @@ class ErrorReply(Exception):
 
 
 class _TimedOut(ModelUnavailable):
-    """The only fault that counts towards leaving a server alone, since it alone is slow to find out."""
+    """The one fault that the circuit breaker counts. The others cost no waiting, so trying again is cheap."""
 
 
 class Connection:

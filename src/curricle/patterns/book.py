@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from curricle.core.records import Journal, Model, Rating, Trial
+from curricle.llm.chat import ChatClient
 from curricle.llm.embedders import Embedder, load_embedder
 from curricle.patterns.edits import ManualDecision, apply_edits
 from curricle.patterns.masking import ends
+from curricle.patterns.model_extractor import ModelExtractor
+from curricle.patterns.model_review import ModelReview
 from curricle.patterns.offline import MAX_EXEMPLARS, OfflineExtractor, settle
 from curricle.patterns.registry import Evidence, Pattern, pattern_id
 from curricle.patterns.sample import Sample
@@ -22,10 +25,6 @@ from curricle.patterns.symptoms import Symptoms, read_symptoms
 from curricle.patterns.vocabulary import says_why
 from curricle.store import patterns as tables
 from curricle.store.database import Database, storable, to_json
-
-if TYPE_CHECKING:
-    from curricle.llm.chat import ChatClient
-    from curricle.patterns.model_extractor import NewPattern
 
 _KEPT_CHARACTERS = 4000
 _ANCHORS_PER_EDITED_PATTERN = 20
@@ -218,8 +217,6 @@ class PatternBook:
 
     @cached_property
     def _client(self) -> ChatClient:
-        from curricle.llm.chat import ChatClient
-
         assert self._model is not None
         return ChatClient(self._model, self._journal)
 
@@ -230,12 +227,10 @@ class PatternBook:
 
     def _read_alone(self, failures: list[Trial], symptoms: dict[str, Symptoms], step: int) -> dict[str, str]:
         """Have the model place each failure. Returns why, for each that it could not."""
-        from curricle.patterns.model_extractor import KnownPattern, ModelExtractor
-
         extractor = ModelExtractor(self._client, self.embedder)
-        known = [KnownPattern(p.id, p.label, p.description) for p in self.registry.live()]
-        for failure, finding in zip(failures, extractor.extract(failures, known), strict=True):
-            if finding:
+        findings = extractor.extract(failures, self.registry.live())
+        for failure in failures:
+            if finding := findings.get(failure.id):
                 patterns = [self._registered(pattern, step) for pattern in finding.patterns]
                 self._record(failure, step, patterns, symptoms[failure.id], "model", finding.cause)
                 self._sample.add(failure.id, symptoms[failure.id], loose=False)
@@ -243,8 +238,6 @@ class PatternBook:
 
     def _review(self, failures: list[str]) -> dict[str, str]:
         """Have the model review these failures' patterns. Returns why, for each failure whose pattern it could not."""
-        from curricle.patterns.model_review import ModelReview
-
         homes = {failure: self.patterns_of(failure)[0] for failure in failures}
         reviewer = ModelReview(self._client, self.embedder, self.registry, self._sample, self._row)
         failed = reviewer.review(set(homes.values()))
@@ -256,13 +249,13 @@ class PatternBook:
             return self._unsaved_failures[failure]
         return next(iter(tables.select(self._database, "failures", "id", [failure])), {})
 
-    def _registered(self, pattern: str | NewPattern, step: int) -> str:
-        if isinstance(pattern, str):
-            return pattern
+    def _registered(self, pattern: Pattern, step: int) -> str:
+        """The id of a pattern that the model gave. The same label, in any case, always names the same pattern."""
+        if pattern.id in self.registry.patterns:
+            return pattern.id
         name = pattern.label.casefold()
-        same = (known for known in self.registry.live() if known.label.casefold() == name)
-        found = next(same, None)
-        return (found or self.registry.register(pattern_id("model", name), pattern.label, pattern.description, step)).id
+        same = next((known for known in self.registry.live() if known.label.casefold() == name), None)
+        return (same or self.registry.register(pattern_id("model", name), pattern.label, pattern.description, step)).id
 
     def _record(
         self, failure: Trial, step: int, patterns: list[str], symptoms: Symptoms, judge: str, cause: str = ""

@@ -146,13 +146,19 @@ def _checked_label(label: str) -> str:
 
 
 def _odd_half(symptoms: dict[str, Symptoms]) -> set[str]:
+    """The smaller of the two halves into which these failures fall most naturally."""
     from curricle.llm.embedders import load_embedder
-    from curricle.patterns.features import Observed
-    from curricle.patterns.offline import odd_half
+    from curricle.patterns.clustering import bisect
+    from curricle.patterns.features import Features, Observed, Passes
+    from curricle.patterns.sample import Sample
 
-    distinct = [Observed(each, times, ()) for each, times in sorted(Counter(symptoms.values()).items())]
-    odd = odd_half(distinct, load_embedder()) if len(distinct) > 1 else set()
-    return {failure for failure, each in symptoms.items() if each in odd}
+    counts, sample = dict(sorted(Counter(symptoms.values()).items())), Sample()
+    if len(counts) < 2:
+        return set()
+    sample.embed(counts, load_embedder())
+    _, rows = Features.fit([Observed(each, times, ()) for each, times in counts.items()], Passes(), sample.vectors)
+    is_odd = dict(zip(counts, bisect(rows), strict=True))
+    return {failure for failure, each in symptoms.items() if is_odd[each]}
 
 
 def _name(symptoms: Sequence[Symptoms], taken: set[str]) -> dict[str, str]:

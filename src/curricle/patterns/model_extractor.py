@@ -16,6 +16,7 @@ from curricle.llm.chat import Answer, ChatClient, ModelFailure, quote
 from curricle.llm.embedders import Embedder
 from curricle.llm.tokens import clip, count_tokens
 from curricle.patterns.model_extractor_evidence import evidence
+from curricle.patterns.registry import Pattern
 
 _SHORTLIST = 8
 _NONE = "none"  # A small model all but never leaves a list empty.
@@ -44,27 +45,12 @@ Words = Annotated[str, Field(pattern=r"\w")]
 
 
 @dataclass(frozen=True)
-class KnownPattern:
-    id: str
-    label: str
-    description: str = ""
-
-
-@dataclass(frozen=True)
-class NewPattern:
-    """A pattern to register. The same label, in any case, always names the same pattern."""
-
-    label: str
-    description: str = ""
-
-
-@dataclass(frozen=True)
 class Finding:
     """Why one failure happened."""
 
-    patterns: tuple[str | NewPattern, ...]
-    """Ids of known patterns, or new ones, best first. Never empty."""
-    cause: str = ""
+    patterns: list[Pattern]
+    """Best first, and never empty. A new one is not registered yet, and its id holds only within its batch."""
+    cause: str
 
 
 class _Description(Answer):
@@ -88,31 +74,30 @@ class ModelExtractor:
         self._client = client
         self._embedder = embedder
         self.failures: dict[str, str] = {}
-        """For each trial that the latest `extract` handed back, why."""
+        """For each trial that got no finding, why."""
 
-    def extract(self, failures: Sequence[Trial], known: Sequence[KnownPattern]) -> list[Finding | None]:
-        """One finding for each failure, in order. None hands that failure to the offline extractor."""
-        self.failures = {}
+    def extract(self, failures: Sequence[Trial], known: Sequence[Pattern]) -> dict[str, Finding]:
+        """By failure, in order. One that the model could not place is left out, for the offline extractor."""
         descriptions = self._client.map(self._describe, failures)
         described = [(failure, told) for failure, told in zip(failures, descriptions, strict=True) if told]
         shortlists = self._shortlists([told for _, told in described], known)
         matches = self._client.map(lambda i: self._match(*described[i], shortlists[i]), range(len(described)))
 
         # Only failures that look new wait for one another, so that one weakness does not start two patterns.
-        started: dict[str, NewPattern] = {}
-        findings: list[Finding | None] = []
-        for (failure, told), shortlist, ids in zip(described, shortlists, matches, strict=True):
-            if ids == [] and started:
-                fresh = [KnownPattern(name, new.label, new.description) for name, new in started.items()]
-                (wider,) = self._shortlists([told], [*shortlist, *fresh])
-                if any(pattern.id in started for pattern in wider):
-                    ids = self._match(failure, told, wider)
-            if ids == []:
-                ids = [f"n{len(started) + 1}"]  # Not a word such as "new", which a model could take for an answer.
-                started[ids[0]] = NewPattern(told.label, f"{told.symptom} {told.cause}")
-            findings.append(None if ids is None else Finding(tuple(started.get(i, i) for i in ids), told.cause))
-        remaining = iter(findings)
-        return [next(remaining) if told else None for told in descriptions]
+        started: list[Pattern] = []
+        findings = {}
+        for (failure, told), shortlist, patterns in zip(described, shortlists, matches, strict=True):
+            if patterns == [] and started:
+                (wider,) = self._shortlists([told], [*shortlist, *started])
+                if any(pattern in started for pattern in wider):
+                    patterns = self._match(failure, told, wider)
+            if patterns == []:
+                # Its id is not a word such as "new", which a model could take for an answer.
+                patterns = [Pattern(f"n{len(started) + 1}", told.label, f"{told.symptom} {told.cause}")]
+                started += patterns
+            if patterns:
+                findings[failure.id] = Finding(patterns, told.cause)
+        return findings
 
     def _describe(self, failure: Trial) -> _Description | None:
         try:
@@ -123,7 +108,7 @@ class ModelExtractor:
         lines = {name: one_line(text, _LABEL_TOKENS if name == "label" else _SENTENCE_TOKENS) for name, text in told}
         return told.model_copy(update=lines)
 
-    def _shortlists(self, described: Sequence[_Description], known: Sequence[KnownPattern]) -> list[list[KnownPattern]]:
+    def _shortlists(self, described: Sequence[_Description], known: Sequence[Pattern]) -> list[list[Pattern]]:
         """In the registry's order, so that the model is not swayed by small gaps in similarity."""
         if not known or not described:
             return [[] for _ in described]
@@ -135,12 +120,13 @@ class ModelExtractor:
             for row in queries @ patterns.T
         ]
 
-    def _match(self, failure: Trial, told: _Description, shortlist: Sequence[KnownPattern]) -> list[str] | None:
-        """No ids means a new pattern; None, that the model failed."""
+    def _match(self, failure: Trial, told: _Description, shortlist: Sequence[Pattern]) -> list[Pattern] | None:
+        """An empty list means a new pattern; None, that the model failed."""
         if not shortlist:
             return []
 
-        offered = [*(pattern.id for pattern in shortlist), _NONE]
+        by_id = {pattern.id: pattern for pattern in shortlist}
+        offered = [*by_id, _NONE]
 
         def listed(match: _Match) -> None:
             if invented := sorted(set(match.pattern_ids) - set(offered)):
@@ -153,10 +139,10 @@ class ModelExtractor:
         except ModelFailure as error:
             self.failures[failure.id] = str(error)
             return None
-        return [name for name in dict.fromkeys(match.pattern_ids) if name != _NONE]
+        return [by_id[name] for name in dict.fromkeys(match.pattern_ids) if name != _NONE]
 
 
-def _comparison(told: _Description, shortlist: Sequence[KnownPattern], room: int) -> dict[str, object]:
+def _comparison(told: _Description, shortlist: Sequence[Pattern], room: int) -> dict[str, object]:
     tokens = 2 * _SENTENCE_TOKENS
     while True:
         shown: dict[str, object] = {  # What calls have in common comes first, since servers cache a prompt's start.

@@ -6,7 +6,7 @@ It splits none, since a small model's splits lower agreement with recorded failu
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Literal
 
@@ -23,7 +23,6 @@ from curricle.patterns.symptoms import Symptoms
 from curricle.patterns.vocabulary import NO_CAUSE, says_why
 
 Group = list[Symptoms]
-Pair = tuple[str, str]
 
 _EXAMPLES = 3
 _EXAMPLE_TOKENS, _LABEL_TOKENS = 300, 40
@@ -77,41 +76,32 @@ class ModelReview:
         older = [name for name in groups if not registry.patterns[name].claim]
         views = {name: self._view(failures=groups[name]) for name in fresh}
         answers = dict(zip(views, self._client.map(partial(self._ask, _NAME, _Name), views.values()), strict=True))
-        named = [name for name, answer in answers.items() if isinstance(answer, _Name)]
-        for name, answer in answers.items():
-            if isinstance(answer, _Name):
-                pattern = registry.patterns[name]
-                pattern.label, pattern.claim = one_line(answer.label[0].upper() + answer.label[1:], _LABEL_TOKENS), ""
-                pattern.description = typical(groups[name][0])
-
-        # A small model often errs, so groups change only where its names are alike and its comparison allows it.
-        likeness = self._likeness([*older, *named])
-        alike = [
-            (name, max(others, key=others.__getitem__))
-            for name in named
-            if (others := likeness[name]) and max(others.values()) >= _NAMES_ALIKE
-            if self._may_move(groups[name])
-        ]
-        for pair, mistakes in self._compare(alike, groups).items():
-            if mistakes != "unrelated":
-                registry.merge(*pair)
-
+        named = {name: answer.label for name, answer in answers.items() if isinstance(answer, _Name)}
+        for name, label in named.items():
+            pattern = registry.patterns[name]
+            pattern.label, pattern.claim = one_line(label[0].upper() + label[1:], _LABEL_TOKENS), ""
+            pattern.description = typical(groups[name][0])
+        self._merge_alike([*older, *named], [name for name in named if self._may_move(groups[name])], groups)
         for name in named:
             pattern = registry.resolve(name)
             pattern.label = unused(pattern.label, {other.label for other in registry.live() if other is not pattern})
             self._sample.settle(self._sample.exemplars[each] for each in groups[name])
         return {name: why for name, why in answers.items() if isinstance(why, str)}
 
-    def _likeness(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
-        """Of each pattern's label to those before it."""
-        vectors = self._embedder.embed([self._registry.patterns[name].label for name in names])
-        return {name: dict(zip(names[:n], vectors[:n] @ vectors[n], strict=True)) for n, name in enumerate(names)}
+    def _merge_alike(self, names: list[str], movable: list[str], groups: dict[str, Group]) -> None:
+        """Merge each movable pattern into the one before it in `names` whose label is most like its own.
 
-    def _compare(self, pairs: Sequence[Pair], groups: dict[str, Group]) -> dict[Pair, str]:
-        """How alike the two are, for each pair on which the model answers."""
+        A small model often errs, so groups change only where its names are alike and its comparison allows it.
+        """
+        vectors = self._embedder.embed([self._registry.patterns[name].label for name in names])
+        pairs = []
+        for place, name in enumerate(names):
+            if place and name in movable and (likeness := vectors[:place] @ vectors[place]).max() >= _NAMES_ALIKE:
+                pairs.append((name, names[likeness.argmax()]))
         views = [self._view(one=groups[one], other=groups[other]) for one, other in pairs]
-        answers = zip(pairs, self._client.map(partial(self._ask, _COMPARE, _Comparison), views), strict=True)
-        return {pair: answer.mistakes for pair, answer in answers if isinstance(answer, _Comparison)}
+        for pair, answer in zip(pairs, self._client.map(partial(self._ask, _COMPARE, _Comparison), views), strict=True):
+            if isinstance(answer, _Comparison) and answer.mistakes != "unrelated":
+                self._registry.merge(*pair)
 
     def _ask(self, instructions: str, shape: type[Answer], view: Callable[[int], Any]) -> Answer | str:
         """The answer, or why there is none."""

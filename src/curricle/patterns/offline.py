@@ -7,16 +7,16 @@ its nearest neighbour or starts a pattern. So the cost of one does not grow with
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import numpy as np
 
 from curricle.core.records import digest
 from curricle.llm.embedders import Embedder
-from curricle.patterns.clustering import Floats, bisect, cluster
+from curricle.patterns.clustering import Floats, cluster
 from curricle.patterns.constraints import part_distinct_messages
-from curricle.patterns.features import Features, Observed, Passes
+from curricle.patterns.features import Features, Observed
 from curricle.patterns.labels import is_telling, name_group
 from curricle.patterns.neighbours import Neighbours
 from curricle.patterns.registry import Pattern, Registry, pattern_id
@@ -181,14 +181,6 @@ def settle(registry: Registry, sample: Sample) -> None:
     by_pattern.pop(RARE, None)
     ranked = sorted((rank, entry) for entries in by_pattern.values() for rank, entry in enumerate(sorted(entries)))
     sample.keep([symptoms for _, (_, _, symptoms) in ranked[:MAX_EXEMPLARS]])
-
-
-def odd_half(members: Sequence[Observed], embedder: Embedder) -> set[Symptoms]:
-    """The smaller of the two halves into which these failures fall most naturally."""
-    sample = Sample()
-    sample.embed((each.symptoms for each in members), embedder)
-    _, rows = Features.fit(members, Passes(), sample.vectors)
-    return {each.symptoms for each, chosen in zip(members, bisect(rows), strict=True) if chosen}
 
 
 def _usual_tags(registry: Registry, failures: Iterable[str]) -> list[str]:

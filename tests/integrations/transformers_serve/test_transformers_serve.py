@@ -19,8 +19,9 @@ from curricle.llm.embedders import load_embedder
 from curricle.llm.endpoint import Endpoint
 from curricle.llm.replies import reply_schema
 from curricle.llm.tokens import count_tokens
-from curricle.patterns.model_extractor import KnownPattern, ModelExtractor
+from curricle.patterns.model_extractor import ModelExtractor
 from curricle.patterns.model_extractor_evidence import evidence
+from curricle.patterns.registry import Pattern
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
 
@@ -106,7 +107,7 @@ def test_all_three_judgments_end_in_a_valid_answer_or_a_recorded_fallback(model,
     situation = Situation(2, [Arm("p1", "reads only the first page", ("s1",))], 10, 3)
 
     extractor = ModelExtractor(client, load_embedder("text"))
-    (finding,) = extractor.extract([FAILURE], [KnownPattern("p1", "reads only the first page")])
+    finding = extractor.extract([FAILURE], [Pattern("p1", "reads only the first page")]).get("t1")
     odds = model_priority(model_rater(client), lambda _: {"p1": Rating(1, 1, 1, 0)}, 0.15, 0)(situation)["p1"]
     decision = model_explorer(client, lambda _: "pull")(situation)
 
