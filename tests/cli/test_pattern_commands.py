@@ -70,6 +70,14 @@ def test_columns_and_the_pass_mark_can_be_chosen(empty, tmp_path):
     assert empty("list")[0]["label"] == "The tool timed out"
 
 
+def test_an_export_through_a_link_does_not_overwrite_the_run(patterns, tmp_path):
+    (tmp_path / "link").symlink_to(patterns.run / "run.sqlite")
+    with pytest.raises(InputError, match="run's own file"):
+        patterns.text("export", "--output", tmp_path / "link")
+    patterns.text("export", "--output", tmp_path / "patterns.json")
+    assert json.loads((tmp_path / "patterns.json").read_text()) == patterns("export")
+
+
 def test_ingesting_twice_adds_nothing(patterns):
     before = patterns("export")
     again = patterns.ingest(NIGHT)

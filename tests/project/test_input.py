@@ -37,6 +37,7 @@ from curricle.project.splits import read_splits
         ({"patch": {"files": ["*.txt"]}}, "matches none"),
         ({"patch": {"function": None, "model": {"name": "m", "api_key": "x"}}}, "Did you mean 'api_key_env'?"),
         ({"patch": {"function": None, "model": {"name": "m", "api_key_env": "UNSET_KEY"}}}, "Set UNSET_KEY"),
+        ({"patch": {"function": None, "model": {"name": "m", "api_key_env": ["A"]}}}, "environment variable"),
         (
             {
                 "patch": {"function": None, "model": {"name": "m", "base_url": "http://127.0.0.1:1"}},
@@ -131,7 +132,7 @@ def test_any_value_for_any_key_is_taken_or_refused_in_words(tmp_path_factory, da
 
     document = {"harness": "h", "tasks": {"file": "f"}, "rollout": {"function": "f"}, "patch": {"function": "f"}}
     keys = {"tasks": config.TasksTable, "rollout": config.RolloutTable, "patch": config.PatchTable}
-    keys = {name: list(table.model_fields) for name, table in keys.items()} | {"search": config.search_keys()}
+    keys = {name: list(table.model_fields) for name, table in keys.items()} | {"search": config.SEARCH_KEYS}
     table = data.draw(st.sampled_from(sorted(keys)))
     document.setdefault(table, {})[data.draw(st.sampled_from(keys[table]))] = value
     try:
@@ -154,5 +155,5 @@ def test_every_key_is_documented():
     docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / f"{page}.md").read_text() for page in ("configuration", "experiments"))
     tables = (config.TasksTable, config.RolloutTable, config.PatchTable, config.BudgetTable, ExperimentTable)
-    keys = {*config.search_keys(), *(key for table in tables for key in table.model_fields)}
+    keys = {*config.SEARCH_KEYS, *(key for table in tables for key in table.model_fields)}
     assert [key for key in sorted(keys) if f"`{key}" not in text and f".{key}`" not in text] == []

@@ -1,41 +1,15 @@
-"""A brief and its examples, as text and as JSON."""
+"""A brief and its examples, as text."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from curricle.cli.terminal import say
+from curricle.core.items import as_text
 from curricle.core.wording import counted, percent
 
-if TYPE_CHECKING:
-    from curricle.curriculum.interface import Failure
-    from curricle.project.handover import Asked
-
 _PRINTED_TOKENS = 6000
-
-
-def asked_as_json(asked: Asked) -> dict[str, Any]:
-    from curricle.project.proposers import brief_as_json
-
-    brief, terms = asked.brief, asked.terms
-    more = {"parent": brief.parent_id, "pattern_id": brief.pattern_id, "files": terms.files, "rules": terms.rules}
-    return {
-        "done": False,
-        "folder": str(asked.folder),
-        "run": str(asked.run_dir),
-        "rollouts": asked.rollouts,
-        "max_rollouts": asked.max_rollouts,
-        "briefs_left": asked.briefs_left,
-        "brief": _without_nan(brief_as_json(brief) | more),
-    }
-
-
-def failures_as_json(failures: Sequence[Failure]) -> list[dict[str, Any]]:
-    from curricle.project.proposers import example_as_json
-
-    return [_without_nan(example_as_json(one)) | {"still_failing": one.still_failing} for one in failures]
 
 
 def print_brief(asked: dict[str, Any]) -> None:
@@ -74,13 +48,6 @@ def print_examples(examples: Sequence[dict[str, Any]], heading: str, before_head
         say("\nLong fields were cut at [...]. --json has them whole.")
 
 
-def _without_nan(value: dict[str, Any]) -> dict[str, Any]:
-    """An output may hold NaN, which is not JSON."""
-    return dict(json.loads(json.dumps(value), parse_constant=lambda name: None))
-
-
 def _indented(value: Any) -> str:
     """So that no line of it can pass for another example."""
-    from curricle.core.items import as_text
-
     return as_text(value).replace("\n", "\n    ")

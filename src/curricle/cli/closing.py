@@ -1,4 +1,4 @@
-"""What `run` and `ask` say before a search and after it."""
+"""What `run`, `ask` and `finish` say when a search has ended. Import it only then, since it is slow to load."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from curricle.cli.terminal import print_table, say
+from curricle.cli.terminal import print_table, say, say_scale
 from curricle.core.wording import counted
-
-if TYPE_CHECKING:
-    from curricle.curriculum.interface import Score
-    from curricle.project.run import Finished, Start
-    from curricle.report.overview import Overview
+from curricle.curriculum.interface import Score
+from curricle.curriculum.notices import SEED_WON, WORSE_ON_TEST
+from curricle.project.run import Finished
+from curricle.report.overview import Overview, read_overview
+from curricle.report.text import one_line, rough_percent, with_interval
+from curricle.store.database import Database
 
 _PATTERNS_SHOWN = 5
 _LABEL_CHARACTERS = 100
@@ -22,10 +23,6 @@ _REASON_CHARACTERS = 300
 
 
 def print_closing(finished: Finished) -> None:
-    from curricle.report.overview import read_overview
-    from curricle.report.text import one_line
-    from curricle.store.database import Database
-
     with Database.read(finished.run_dir) as database:
         overview = read_overview(database)
     _print_patterns(finished, overview)
@@ -54,50 +51,22 @@ def finished_as_json(finished: Finished) -> dict[str, Any]:
     }
 
 
-def forecast(start: Start) -> str:
-    ceilings = [f"{start.rollouts:,} rollouts" if start.rollouts else "", f"${start.usd:,g}" if start.usd else ""]
-    budget = f"A budget of {' and '.join(filter(None, ceilings))}"
-    setup = start.setup
-    lines = [
-        f"{budget} buys roughly {counted(start.candidates, 'candidate')}."
-        if start.candidates
-        else f"{budget} is set. To see how many candidates it buys, set usd under [rollout] and [patch].",
-        f"{len(setup.train):,} training scenarios, {len(setup.validation):,} validation tasks, "
-        f"{len(setup.test):,} test tasks.",
-    ]
-    if setup.test:
-        within = ", within the dollar ceiling" if start.usd else ""
-        lines[-1] += f" The test takes up to {start.test_rollouts:,} more rollouts{within}."
-    if start.recorded_rollouts:
-        lines.append(f"Resuming: {start.recorded_rollouts:,} recorded rollouts are reused at no cost.")
-    return "\n".join(lines)
-
-
 def _print_patterns(finished: Finished, overview: Overview) -> None:
-    from curricle.report.answers import rough_percent
-    from curricle.report.text import one_line
-
     shares = {one.id: one.share for one in overview.patterns if one.share is not None}
     patterns = finished.result.patterns
     shown = f", the largest {_PATTERNS_SHOWN}" if len(patterns) > _PATTERNS_SHOWN else ""
     say(f"\nFailure patterns found: {len(patterns)}{shown}")
-    if patterns:
-        print_table(
-            ["Pattern", "Status", "Scenarios", "Winner fails", "Attempts"],
-            (
-                [
-                    *(one_line(one["label"], _LABEL_CHARACTERS), one["status"], one["scenarios"]),
-                    f"about {rough_percent(shares[one['id']])} of tasks" if one["id"] in shares else "",
-                    one["attempts"],
-                ]
-                for one in patterns[:_PATTERNS_SHOWN]
-            ),
+    rows = []
+    for one in patterns[:_PATTERNS_SHOWN]:
+        share = f"about {rough_percent(shares[one['id']])} of tasks" if one["id"] in shares else ""
+        rows.append(
+            [one_line(one["label"], _LABEL_CHARACTERS), one["status"], one["scenarios"], share, one["attempts"]]
         )
+    if rows:
+        print_table(["Pattern", "Status", "Scenarios", "Winner fails", "Attempts"], rows)
 
 
 def _print_outcome(finished: Finished) -> None:
-    from curricle.curriculum.notices import SEED_WON, WORSE_ON_TEST
-
     result, test = finished.result, finished.result.test
     say(f"\nStopped: {result.stopped}")
     patches = f"{counted(result.patches, 'patch')} ({result.accepted:,} kept)"
@@ -106,12 +75,11 @@ def _print_outcome(finished: Finished) -> None:
     if test:
         spent += f"; the test took {test.rollouts:,} more rollouts" + (f", ${test.usd:,.2f}" if test.usd else "")
     say(f"Spent: {spent}.")
-    if finished.score_range != (0, 1):
-        say("Scores are percentages of the way from {:g} to {:g}.".format(*finished.score_range))
+    say_scale(finished.score_range)
     if test:
         kind = "held-out tasks" if finished.held_out else "tasks that the search also used"
         say(f"Test score on {test.tasks:,} {kind}, with 95% intervals:")
-        say(f"  seed  {_percent(test.seed)}\n  best  {_percent(test.best)}")
+        say(f"  seed  {with_interval(test.seed)}\n  best  {with_interval(test.best)}")
         doubt = "" if finished.seed_won or test.gain.low > 0 or test.gain.high < 0 else ", which could be chance"
         say(f"  gain  {_points(test.gain)}{doubt}")
         if test.scored < test.tasks:
@@ -122,7 +90,8 @@ def _print_outcome(finished: Finished) -> None:
             say("The winner scored worse than the seed on the test. Keep the seed unless more tasks say otherwise.")
     else:
         say("No test task was run. These validation scores helped to choose the winner, so they are optimistic:")
-        say(f"  seed  {_percent(result.seed_validation)}\n  best  {_percent(result.validation)}")
+        seed, best = (with_interval(score, "not measured") for score in (result.seed_validation, result.validation))
+        say(f"  seed  {seed}\n  best  {best}")
         if result.gain and not finished.seed_won:
             say(f"The search estimates the gain at {_points(result.gain)}, from training rollouts too.")
     if finished.seed_won:
@@ -130,10 +99,6 @@ def _print_outcome(finished: Finished) -> None:
     same = " (a copy of the seed, which nothing beat)" if finished.seed_won else ""
     say(f"Best harness: {_near(finished.output)}{same}")
     say(f"Full account: curricle report --run {shlex.quote(_near(finished.run_dir))} --output report.html")
-
-
-def _percent(score: Score | None) -> str:
-    return f"{score.mean:.1%} [{score.low:.1%}, {score.high:.1%}]" if score else "not measured"
 
 
 def _points(gain: Score) -> str:

@@ -4,14 +4,24 @@ import gc
 import inspect
 import io
 import logging
-import pkgutil
 import sys
-from importlib import import_module
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from curricle.cli import commands
+from curricle.cli.commands import integrations, patterns, steer
+from curricle.cli.commands.candidates import candidates
+from curricle.cli.commands.compare import compare
+from curricle.cli.commands.eval import eval_
+from curricle.cli.commands.experiment import experiment
+from curricle.cli.commands.export import export
+from curricle.cli.commands.init import init
+from curricle.cli.commands.replay import replay
+from curricle.cli.commands.run import ask, run, tell
+from curricle.cli.commands.status import report, status
+from curricle.cli.pattern_ingest import ingest
 from curricle.cli.terminal import plain
 from curricle.core.errors import CurricleError, Paused
 
@@ -20,9 +30,11 @@ EXIT_PAUSED = 75  # EX_TEMPFAIL: the same command may work later.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Loading libraries and a run makes many objects, and frees few.
 
 
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return plain(record.getMessage())
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, since a progress bar replaces it with a stream that writes above the bar.
+        with suppress(OSError):
+            print(plain(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def _print_version(asked: bool) -> None:
@@ -43,28 +55,31 @@ def build_app() -> typer.Typer:
     def root(version: Version = False) -> None:
         """A better agent harness from the same rollouts. Start with: curricle init DIR"""
 
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}").register(app)
-    _keep_summaries_whole(app)
+    def group(name: str, about: str) -> typer.Typer:
+        app.add_typer(added := typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None), name=name)
+        return added
+
+    _add(app, init, run, eval_, ask, tell, steer.finish, steer.keep, steer.drop, steer.pin, steer.failures)
+    _add(app, steer.exclude, steer.include, experiment, status, report, candidates, export, compare, replay)
+    _add(app, integrations.autosaddler)
+    _add(group("gaia2", "Prepare to optimize on GAIA2."), integrations.set_up_are, name="setup")
+    _add(group("terminal-bench", "Prepare to optimize on Terminal-Bench 2."), integrations.set_up_harbor, name="setup")
+    _add(group("patterns", "Find out why an agent fails, and steer a run."), ingest, *patterns.COMMANDS)
     return app
 
 
-def _keep_summaries_whole(app: typer.Typer) -> None:
-    """In a list of commands, a summary that is taken from the docstring is cut short, and a given one wraps."""
-    for command in app.registered_commands:
-        command.short_help = (inspect.getdoc(command.callback) or "").partition("\n")[0]
-    for group in app.registered_groups:
-        if group.typer_instance:
-            _keep_summaries_whole(group.typer_instance)
+def _add(app: typer.Typer, *commands: Callable[..., None], name: str | None = None) -> None:
+    for command in commands:
+        # Left to itself, Typer would cut the summary short in a list of commands.
+        summary = (inspect.getdoc(command) or "").partition("\n")[0]
+        app.command(name or command.__name__.rstrip("_"), short_help=summary)(command)
 
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A narrow locale must not choke on users' text.
-    notices = logging.StreamHandler()
-    notices.setFormatter(_PlainFormatter())
-    logging.getLogger("curricle").addHandler(notices)
+    logging.getLogger("curricle").addHandler(notices := _Notices())
     try:
         build_app()(prog_name="curricle")
     except (CurricleError, OSError) as error:

@@ -14,19 +14,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from curricle.cli import reading
-from curricle.cli.pattern_tables import print_patterns, seen
+from curricle.cli import options
+from curricle.cli.pattern_tables import print_patterns
 from curricle.cli.terminal import console, plain, print_json, say
 from curricle.core.errors import InputError
 from curricle.core.records import Model, Trial, Unreadable, digest
 from curricle.core.wording import counted
+from curricle.patterns.views import PatternViews
+from curricle.store.database import Database
 
 if TYPE_CHECKING:
     from curricle.patterns.ingest import Tally
     from curricle.readers.options import ReadOptions
-
-Run = Annotated[Path, Option("--run", metavar="DIR", envvar="CURRICLE_RUN", help="The run folder.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON for programs.")]
 
 _SHOWN = 20
 _WORTH_A_LINE = 32
@@ -35,11 +34,11 @@ _SECONDS_BETWEEN_LINES = 5
 
 def ingest(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files or folders of recorded runs.")],
-    run: Run,
-    format: reading.Format = None,
-    column: reading.Column = None,
-    inside: reading.Records = None,
-    where: reading.Where = None,
+    run: options.Run,
+    format: options.Format = None,
+    column: options.Column = None,
+    inside: options.Records = None,
+    where: options.Where = None,
     traces: Annotated[
         list[Path] | None, Option(metavar="PATH", help="A folder or file of traces, joined by id. Repeatable.")
     ] = None,
@@ -56,7 +55,7 @@ def ingest(
         tuple[float, float], Option(metavar="IN OUT", help="The model's prices for input and output tokens.")
     ] = (0.0, 0.0),
     max_usd: Annotated[float | None, Option(help="Past this spending in the run folder, group offline.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Group the failures among recorded runs into patterns.
 
@@ -67,8 +66,6 @@ def ingest(
     from curricle.llm.connection import check_model
     from curricle.llm.embedders import load_embedder
     from curricle.patterns.ingest import Ingest
-    from curricle.patterns.views import PatternViews
-    from curricle.store.database import Database
 
     if not 0 < pass_mark <= 1:
         raise InputError(f"--pass-mark is {pass_mark:g}. Give a number above 0 and at most 1.")
@@ -81,7 +78,7 @@ def ingest(
     judge = None if model is None else Model(model, base_url, api_key_env, *usd_per_million)
     if judge:
         check_model(judge)
-    records = _read(paths, reading.options(format, column, inside, where), traces or [], candidate)
+    records = _read(paths, options.reading(format, column, inside, where), traces or [], candidate)
     choice = Model(embedder, embedder_url, api_key_env) if embedder_url else embedder
     if choice != "auto":
         load_embedder(choice)  # A wrong name should leave no run folder behind.
@@ -98,7 +95,7 @@ def ingest(
     if as_json:
         print_json({**asdict(tally), "patterns": len(patterns)})
         return
-    say(f"Read {seen(tally)}.")
+    say(f"Read {_seen(tally)}.")
     again = f" Left out {counted(tally.already_ingested, 'record')} ingested already." * bool(tally.already_ingested)
     say(f"Added {counted(tally.new_failures, 'failure')} and {counted(tally.new_patterns, 'pattern')}.{again}")
     if judge:
@@ -111,17 +108,22 @@ def ingest(
 
 
 def _read(
-    paths: list[Path], options: ReadOptions, traces: list[Path], candidate: str | None
+    paths: list[Path], how: ReadOptions, traces: list[Path], candidate: str | None
 ) -> Iterator[Trial | Unreadable]:
     from curricle.readers.joins import holds_only_trajectories
     from curricle.readers.traces import read_traces
 
     scored = [path for path in paths if not holds_only_trajectories(path)] or paths
-    options["traces"] = [*traces, *(path for path in paths if path not in scored)]
-    streams = [read_traces(path, **options) for path in scored]
+    how["traces"] = [*traces, *(path for path in paths if path not in scored)]
+    streams = [read_traces(path, **how) for path in scored]
     firsts = [next(stream) for stream in streams]  # An unusable path is refused before anything is written.
     records = chain.from_iterable(chain([first], rest) for first, rest in zip(firsts, streams, strict=True))
     return (replace(each, candidate=candidate) if candidate and isinstance(each, Trial) else each for each in records)
+
+
+def _seen(tally: Tally) -> str:
+    counts = (tally.passes, tally.failures, tally.outages, tally.unreadable)
+    return ", ".join(map(counted, counts, ("pass", "failure", "outage", "unreadable record")))
 
 
 def _stamps(paths: list[Path]) -> list[tuple[str, int]]:
@@ -135,7 +137,7 @@ def _progress() -> Iterator[Callable[[Tally], None]]:
     """A live line on a terminal; in a log, a line now and then."""
     if sys.stderr.isatty():
         with console(stderr=True).status("Reading") as status:
-            yield lambda tally: status.update(f"So far: {seen(tally)}")
+            yield lambda tally: status.update(f"So far: {_seen(tally)}")
         return
     due = 0.0
 
@@ -143,6 +145,6 @@ def _progress() -> Iterator[Callable[[Tally], None]]:
         nonlocal due
         if time.monotonic() >= due and tally.passes + tally.failures >= _WORTH_A_LINE:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            print(f"So far: {seen(tally)}", file=sys.stderr, flush=True)
+            print(f"So far: {_seen(tally)}", file=sys.stderr, flush=True)
 
     yield log

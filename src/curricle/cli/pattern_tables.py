@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from curricle.cli.terminal import print_table, say
 from curricle.core.wording import counted
 from curricle.patterns.vocabulary import NO_CAUSE
 
-if TYPE_CHECKING:
-    from curricle.patterns.ingest import Tally
-
 Json = dict[str, Any]
 _LATEST = 10
-
-
-def seen(tally: Tally) -> str:
-    counts = (tally.passes, tally.failures, tally.outages, tally.unreadable)
-    return ", ".join(map(counted, counts, ("pass", "failure", "outage", "unreadable record")))
 
 
 def print_patterns(patterns: Sequence[Json]) -> None:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import logging
+import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+import typer
 
 from curricle.cli.terminal import console, plain
 from curricle.core.records import SEED, Event
+from curricle.core.wording import counted
 from curricle.curriculum.notices import TOO_FEW, changed_items
+from curricle.execution.process import signal_all
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _QUIET_SECONDS = 15  # Off a terminal, the longest that finished rollouts go unmentioned.
 
@@ -28,6 +33,8 @@ class Watcher:
         self._budget: int | None = None
         self._title = self._standing = ""
         self._said_at = time.monotonic()
+        self.latest: dict[str, Mapping[str, Any]] = {}
+        """The data of the last event of each kind. The verdict on a hand edit is under "hand_edit"."""
 
     def begin(self, title: str, budget: int | None) -> None:
         self._title, self._budget, self._standing = title, budget, ""
@@ -39,10 +46,15 @@ class Watcher:
 
     def __call__(self, event: Event) -> None:
         data = event.data
+        is_hand_edit = event.kind == "verdict" and not data["scenarios"]  # Only a hand edit has no batch.
+        kind = "hand_edit" if is_hand_edit else event.kind
+        self.latest[kind] = data
+        if kind == "forecast":
+            self.begin("", data["max_rollouts"])
         spent = f"{event.rollouts:,}" + (f"/{self._budget:,}" if self._budget else "")
-        if event.kind == "standing":
+        if kind == "standing":
             self._standing = f"; {_standing(data)}" if "gain" in data else f", validation {data['mean']:.0%}"
-        elif line := self._news(event):
+        elif line := self._news(kind, event):
             self.say(line)
         status = f"{spent} rollouts" + (f", ${event.usd:,.2f}" if event.usd else "") + self._standing
         if data.get("purpose") == "test":
@@ -52,9 +64,11 @@ class Watcher:
         if self._bar.disable and time.monotonic() - self._said_at > _QUIET_SECONDS:
             self.say(status)
 
-    def _news(self, event: Event) -> str | None:
+    def _news(self, kind: str, event: Event) -> str | None:
         data = event.data
-        match event.kind:
+        match kind:
+            case "forecast" if self._narrate or not event.rollouts:
+                return _forecast(data, event.rollouts)
             case "started" if not data.get("holds_back", True):
                 return TOO_FEW
             case "items":
@@ -63,10 +77,28 @@ class Watcher:
                 return "The seed and the best so far are being scored afresh."
             case "went_back" if not self._title:
                 return f"The search went back: {data['reason']}."
-            case "verdict" if self._narrate and not data["scenarios"]:
+            case "hand_edit" if self._narrate:
                 outcome = "accepted" if data["accepted"] else "not accepted"
                 return f"The harness that was edited by hand is {outcome}: {' '.join(data['reason'].split())}."
         return None
+
+
+def _forecast(data: Mapping[str, Any], recorded: int) -> str:
+    rollouts, usd, candidates = data["max_rollouts"], data["max_usd"], data["expected_patches"]
+    ceilings = [f"{rollouts:,} rollouts" if rollouts else "", f"${usd:,g}" if usd else ""]
+    budget = f"A budget of {' and '.join(filter(None, ceilings))}"
+    lines = [
+        f"{budget} buys roughly {counted(candidates, 'candidate')}."
+        if candidates
+        else f"{budget} is set. To see how many candidates it buys, set usd under [rollout] and [patch].",
+        f"{data['train']:,} training scenarios, {data['validation']:,} validation tasks, {data['test']:,} test tasks.",
+    ]
+    if data["test"]:
+        within = ", within the dollar ceiling" if usd else ""
+        lines[-1] += f" The test takes up to {data['test_rollouts']:,} more rollouts{within}."
+    if recorded:
+        lines.append(f"Resuming: {recorded:,} recorded rollouts are reused at no cost.")
+    return "\n".join(lines)
 
 
 def _standing(data: Mapping[str, Any]) -> str:
@@ -77,16 +109,34 @@ def _standing(data: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def watching(*, narrate: bool, stderr: bool = False) -> Iterator[Watcher]:
-    screen = console(stderr=stderr)
+def watching(*, narrate: bool = False) -> Iterator[Watcher]:
+    """Progress goes to standard error, unless it is narrated as the command's own output."""
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    screen = console(stderr=not narrate)
     columns = (BarColumn(20), TextColumn("{task.fields[status]}", markup=False), TimeElapsedColumn())
-    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
-    notices = [handler for handler in logging.getLogger("curricle").handlers if type(handler) is logging.StreamHandler]
-    with bar:
-        # The bar replaces sys.stderr with a stream that writes above it.
-        streams = [handler.setStream(sys.stderr) or handler.stream for handler in notices]
-        try:
-            yield Watcher(bar, narrate=narrate)
-        finally:
-            for handler, stream in zip(notices, streams, strict=True):
-                handler.setStream(stream)
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        yield Watcher(bar, narrate=narrate)
+
+
+@contextmanager
+def resumable(*, can_finish: bool = False) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end child processes at once, since threads that wait for them would hold up the exit."""
+    received = signal.SIGINT.value
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal received
+        received = number
+        signal_all()
+        raise KeyboardInterrupt
+
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except KeyboardInterrupt:
+        other = ", or `curricle finish` to take the best so far" * can_finish
+        print(f"\nInterrupted. What finished is recorded; run the same command to carry on{other}.", file=sys.stderr)
+        raise typer.Exit(128 + received) from None
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

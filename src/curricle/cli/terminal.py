@@ -27,6 +27,11 @@ def say(text: str = "") -> None:
     print(plain(text), flush=True)
 
 
+def say_scale(score_range: tuple[float, float]) -> None:
+    if score_range != (0, 1):
+        say("Scores are percentages of the way from {:g} to {:g}.".format(*score_range))
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -20,8 +21,8 @@ from curricle.llm.connection import check_model
 from curricle.readers.config import read_toml
 from curricle.readers.config_tables import Table, known_keys
 
-FILE_NAME = "curricle.toml"
 MAX_CONCURRENCY = 1024
+SEARCH_KEYS = [field.name for field in fields(Settings) if field.name != "is_outage"]
 _SHELL_WORDS = re.compile(r"\|\|?|&&?|;|\d?>>?|<|2>&1")
 _NAMED_CHOICES = ("method", "arms", "priority", "explorer", "order", "validation")
 
@@ -51,7 +52,9 @@ def _model(value: Any) -> Model:
     table = {"name": value} if isinstance(value, str) else value
     if not isinstance(table, dict):
         raise InputError('a model is a name, or a table such as { name = "...", base_url = "..." }.')
-    return Model(**{"name": "", **known_keys(table, [field.name for field in fields(Model)])})
+    model = Model(**{"name": "", **known_keys(table, [field.name for field in fields(Model)])})
+    declare_secret(str(model.api_key_env))  # Already now, since rollouts are recorded before any model is called.
+    return model
 
 
 Words = Annotated[list[Annotated[str, Field(min_length=0)]], BeforeValidator(_words), Field(min_length=1)]
@@ -148,17 +151,22 @@ class TestTable(Table):
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
 
 
-class Config(Table):
+class RunTables(Table):
+    """All that an experiment's config may hold if its harness and tasks are described elsewhere."""
+
+    run_dir: str | None = None
+    budget: BudgetTable = BudgetTable()
+    search: Annotated[dict[str, Any], AfterValidator(lambda table: known_keys(table, SEARCH_KEYS))] = Field(default={})
+    test: TestTable = TestTable()
+    experiment: dict[str, Any] | None = None
+
+
+class Config(RunTables):
     harness: str | None = None
     output: str | None = None
-    run_dir: str | None = None
     tasks: TasksTable | None = None
     rollout: RolloutTable
     patch: PatchTable = PatchTable()
-    budget: BudgetTable = BudgetTable()
-    search: dict[str, Any] = Field(default={})
-    test: TestTable = TestTable()
-    experiment: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -179,25 +187,25 @@ class Config(Table):
         return {"usd_per_rollout": self.rollout.usd, "usd_per_patch": self.patch.usd}
 
 
-def find_config(path: Path) -> Path:
-    """A project's folder stands for its config file."""
-    return (path / FILE_NAME if path.is_dir() else path).absolute()
-
-
 def read_config(path: Path) -> Config:
     if not path.exists():
         raise InputError(f"There is no {path}. Check the path, or start a project with: curricle init DIR")
     return Config.parse(read_toml(path), str(path))
 
 
-def search_keys() -> list[str]:
-    return [field.name for field in fields(Settings) if field.name != "is_outage"]
+@contextmanager
+def errors_begin(words: str) -> Iterator[None]:
+    """Says where the block's mistakes were made."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{words} {error}") from None
 
 
 def read_settings(table: Mapping[str, Any], folder: Path, where: str, **defaults: Any) -> Settings:
     """`table` holds the fields of Settings, with tables for models and `file.py:name` for policies."""
-    try:
-        values = known_keys(table, search_keys())
+    values = dict(table)
+    with errors_begin(f"{where}:"):
         if not isinstance(values.get("noisy", False), bool):
             raise InputError(f"noisy is {values['noisy']!r}. Give true or false.")
         for name in {*_NAMED_CHOICES} & values.keys():
@@ -212,34 +220,17 @@ def read_settings(table: Mapping[str, Any], folder: Path, where: str, **defaults
         if not isinstance(values.get("embedder", ""), str):
             values["embedder"] = _model(values["embedder"])
         return Settings(**{**defaults, **values})
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
-def check_models(config: Config | None, settings: Settings) -> None:
-    """Kept apart from reading, since a dry run needs no key."""
-    for model in _models(config, settings):
-        check_model(model)
-    declare_keys(config, settings)
-
-
-def declare_keys(config: Config | None, settings: Settings) -> None:
-    """Make the models' keys known as secrets now, since rollouts are recorded before any model is called."""
-    for model in _models(config, settings):
-        declare_secret(model.api_key_env)
-
-
-def _models(config: Config | None, settings: Settings) -> list[Model]:
-    choices = (config.patch.model if config else None, settings.judge, settings.embedder)
-    return [choice for choice in choices if isinstance(choice, Model)]
-
-
-def check_prices(config: Config | None, settings: Settings, max_usd: float | None) -> None:
-    model = config.patch.model if config else None
-    if model is None or max_usd is None or settings.usd_per_patch is not None:
-        return
-    if not (model.usd_per_million_input or model.usd_per_million_output):
+def check_models(config: Config | None, settings: Settings, max_usd: float | None = None) -> None:
+    """Kept apart from reading, since a dry run needs no key. Without `config`, no model writes the patches."""
+    writer = config.patch.model if config else None
+    for model in (writer, settings.judge, settings.embedder):
+        if isinstance(model, Model):
+            check_model(model)
+    needs_price = max_usd is not None and settings.usd_per_patch is None
+    if writer and needs_price and not (writer.usd_per_million_input or writer.usd_per_million_output):
         raise InputError(
-            f"A dollar ceiling needs the price of {model.name!r}. Set usd_per_million_input and "
+            f"A dollar ceiling needs the price of {writer.name!r}. Set usd_per_million_input and "
             "usd_per_million_output in patch.model, or usd = 0 under [patch] if it is free."
         )

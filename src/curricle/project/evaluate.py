@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 from curricle.core.errors import InputError
 from curricle.core.items import as_text, some, splits
@@ -20,12 +21,15 @@ from curricle.core.secrets import redact
 from curricle.curriculum import recheck
 from curricle.curriculum.patches import candidate_id
 from curricle.curriculum.settings import Settings
+from curricle.evaluation.gate.intervals import mean_interval
+from curricle.evaluation.score import Score
 from curricle.execution.budget import Limits
 from curricle.execution.ledger import Ledger
-from curricle.project.config import Config, check_models, declare_keys, read_config, read_settings
+from curricle.project.config import Config, check_models, read_config, read_settings
 from curricle.project.project import open_project
 from curricle.project.run import project_run_folder, run_folder, stopping_if_broken
-from curricle.project.scores import Scores
+from curricle.report.export import Row, as_csv, as_json_lines
+from curricle.report.files import writing
 from curricle.store import evaluations
 from curricle.store.database import Database
 from curricle.store.inputs import has_scores
@@ -34,7 +38,8 @@ from curricle.store.rollouts import Recorded
 _FOLDER = "evals"
 _OTHER_FORMATS = (".gz", ".xml", ".eval", ".xlsx", ".parquet")
 
-Row = dict[str, Any]
+Runs = Sequence[tuple[Item, Sequence[Recorded]]]
+"""Each item with its repeats."""
 
 
 @dataclass(frozen=True)
@@ -53,34 +58,41 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Category:
+    name: str
+    tasks: int
+    score: Score | None
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    scores: Scores
+    tasks: int
+    score: Score | None
     split: Split
     repeats: int
-    score_range: tuple[float, float]
     rollouts: int
     """Run just now, outages included."""
     usd: float
     reused: int
-    patterns: Path | None
+    unscored: list[str]
+    categories: list[Category]
+    patterns: str | None
     """The folder into which the failures were grouped."""
+    score_range: tuple[float, float]
 
 
-def evaluate(
-    path: Path, request: Request, on_progress: Callable[[int, int], None], write: Callable[[Iterator[Row]], None]
-) -> Evaluation:
-    """`on_progress` is told the rollouts that have run and the number to run, first of all before any has.
-
-    `write` is given the rows of the output, which are read from the store one at a time.
-    """
+def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], None]) -> Evaluation:
+    """`on_progress` is told the rollouts that have run and the number to run, first of all before any has."""
     config, folder = read_config(path), path.parent
     settings = read_settings(config.search, folder, f"{path}: in [search]", **config.prices())
     run_dir, split = project_run_folder(path, config), request.split
     _check(request, config, settings, folder)
-    config = _with_choices(config, request)
+    harness = os.path.abspath(request.harness) if request.harness else config.harness
+    rollout = config.rollout.model_copy(update={"concurrency": request.concurrency or config.rollout.concurrency})
+    config = config.model_copy(update={"harness": harness, "rollout": rollout})
     run_folder(run_dir, config, folder)
     repeats = request.repeats or (config.test.repeats if split == "test" else 1)
-    patterns = run_dir / _FOLDER / "patterns" if request.patterns else None
+    patterns = str(run_dir / _FOLDER / "patterns") if request.patterns else None
     with open_project(config, folder, settings.score_range[0], [run_dir], patches=False) as project:
         setup = project.setup
         if not (items := splits(setup)[split]):
@@ -95,20 +107,30 @@ def evaluate(
             reused = sum(ledger.has(SEED, item, split, repeat) for item in items for repeat in range(repeats))
             on_progress(0, total := len(items) * repeats - reused)
             ledger.on_progress = lambda _: on_progress(evaluations.totals(database)[0] - rollouts_before, total)
-            runs = [ledger.run(SEED, items, split, "eval") for _ in range(repeats)]
-            by_item = {item.id: found for item, found in zip(items, zip(*runs, strict=True), strict=True)}
-            scores = Scores(items, {name: [one.score for one in found] for name, found in by_item.items()})
-            write(_rows(ledger, scores, by_item, details=request.details))
+            passes = [ledger.run(SEED, items, split, "eval") for _ in range(repeats)]
+            runs = list(zip(items, zip(*passes, strict=True), strict=True))
+            if request.output:
+                _write(_rows(ledger, runs, request.details), request.output, request.details)
             if patterns:
-                _group(_trials(ledger, items, by_item, candidate_id(setup.seed)), patterns, settings)
+                _group(_trials(ledger, runs, candidate_id(setup.seed)), patterns, settings)
             database.set_meta("finished", True)
             rollouts, usd = evaluations.totals(database)
-    spent = rollouts - rollouts_before, usd - usd_before
-    return Evaluation(scores, split, repeats, settings.score_range, *spent, reused, patterns)
+    return Evaluation(
+        tasks=len(items),
+        score=_score(runs),
+        split=split,
+        repeats=repeats,
+        rollouts=rollouts - rollouts_before,
+        usd=usd - usd_before,
+        reused=reused,
+        unscored=[item.id for item, found in runs if _mean(found) is None],
+        categories=_categories(runs),
+        patterns=patterns,
+        score_range=settings.score_range,
+    )
 
 
 def _check(request: Request, config: Config, settings: Settings, folder: Path) -> None:
-    declare_keys(config, settings)
     if request.reuse and request.fresh:
         raise InputError("--reuse and --fresh are opposites. Give one.")
     if request.patterns:
@@ -129,12 +151,6 @@ def _check(request: Request, config: Config, settings: Settings, folder: Path) -
     for harness in (request.harness, config.harness and folder / config.harness):
         if harness and output.is_relative_to(harness.resolve()):
             raise InputError(f"{request.output} would become part of the harness {harness}. Choose another --output.")
-
-
-def _with_choices(config: Config, request: Request) -> Config:
-    harness = os.path.abspath(request.harness) if request.harness else config.harness
-    rollout = config.rollout.model_copy(update={"concurrency": request.concurrency or config.rollout.concurrency})
-    return config.model_copy(update={"harness": harness, "rollout": rollout})
 
 
 def _ledger(database: Database, setup: Setup, settings: Settings) -> Ledger:
@@ -161,26 +177,55 @@ def _keep_what_stands(database: Database, setup: Setup, settings: Settings, requ
     return before[0] - rollouts, before[1] - usd
 
 
-def _rows(ledger: Ledger, scores: Scores, by_item: Mapping[str, Sequence[Recorded]], *, details: bool) -> Iterator[Row]:
+def _mean(repeats: Sequence[Recorded]) -> float | None:
+    """A task's repeats are not independent, so it counts once. It has no score if all were outages."""
+    scores = [one.score for one in repeats if one.score is not None]
+    return fmean(scores) if scores else None
+
+
+def _score(runs: Runs) -> Score | None:
+    means = [_mean(found) for _, found in runs]
+    return Score(*mean_interval(means)) if any(mean is not None for mean in means) else None
+
+
+def _categories(runs: Runs) -> list[Category]:
+    """The weakest first. Empty if no task has a category."""
+    groups = defaultdict(list)
+    for item, found in runs:
+        groups[item.category].append((item, found))
+    categories = [Category(name, len(part), _score(part)) for name, part in groups.items()] if any(groups) else []
+    return sorted(categories, key=lambda one: (one.score.mean if one.score else -1, one.name))
+
+
+def _rows(ledger: Ledger, runs: Runs, details: bool) -> Iterator[Row]:
     """The details are those of a task's worst repeat."""
-    for item in scores.items:
-        row: Row = {"task": item.id, "score": scores.means[item.id]}
+    for item, found in runs:
+        row: Row = {"task": item.id, "score": _mean(found)}
         if details:
-            worst = ledger.read(min(by_item[item.id], key=lambda one: (one.score is None, one.score)).slot)
+            worst = ledger.read(min(found, key=lambda one: (one.score is None, one.score)).slot)
             row |= {"input": redact(item.input), "output": as_text(worst.output), "feedback": worst.feedback}
         yield row
 
 
-def _trials(
-    ledger: Ledger, items: Sequence[Item], by_item: Mapping[str, Sequence[Recorded]], candidate: str
-) -> Iterator[Trial]:
-    for item in items:
-        for number, one in enumerate((ledger.read(found.slot) for found in by_item[item.id]), 1):
+def _write(rows: Iterator[Row], output: Path, details: bool) -> None:
+    with writing(output) as file:
+        if output.suffix.lower() in (".jsonl", ".ndjson"):
+            file.writelines(as_json_lines(rows))
+        elif output.suffix.lower() == ".json":
+            file.writelines(("," if number else "[") + line for number, line in enumerate(as_json_lines(rows)))
+            file.write("]\n")
+        else:
+            file.writelines(as_csv(rows, ["task", "score", *["input", "output", "feedback"] * details]))
+
+
+def _trials(ledger: Ledger, runs: Runs, candidate: str) -> Iterator[Trial]:
+    for item, found in runs:
+        for number, one in enumerate((ledger.read(repeat.slot) for repeat in found), 1):
             name, said = f"{candidate}/{item.id}/{number}", (one.feedback, one.trace)
             yield Trial(name, item.id, one.score, item.input, *said, candidate, output=one.output, tags=tuple(one.tags))
 
 
-def _group(trials: Iterator[Trial], folder: Path, settings: Settings) -> None:
+def _group(trials: Iterator[Trial], folder: str, settings: Settings) -> None:
     from curricle.patterns.ingest import Ingest
 
     with Database.write(folder, "ingest") as database:

@@ -15,7 +15,8 @@ from pathlib import Path
 from curricle.core.records import digest
 from curricle.core.secrets import keys_in
 from curricle.curriculum.recheck import WRITTEN_AT
-from curricle.project.config import FILE_NAME, RolloutTable
+from curricle.project import CONFIG_NAME
+from curricle.project.config import RolloutTable
 
 _SCORING = {"function", "command", "gaia2", "terminal_bench", "outages", "failures", "timeout"}
 _CODE = {".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".go", ".rs", ".java", ".r", ".jl", ".pl", ".php"}
@@ -33,7 +34,7 @@ def evaluator_parts(table: RolloutTable, folder: Path, skipped: Collection[Path]
     parts = {"[rollout]": digest(repr(table.model_dump(include=_SCORING)))}
     named = table.command or [(table.function or "").rpartition(":")[0]]
     scripts = [folder / word for word in named if Path(word).suffix in _CODE and os.path.isfile(folder / word)]
-    seen = {path.resolve() for path in (*skipped, folder / FILE_NAME)}
+    seen = {path.resolve() for path in (*skipped, folder / CONFIG_NAME)}
     waiting = [path for root in {folder, *(script.parent for script in scripts)} for path in _listing(root)]
     words = _IMPLIED | _words(" ".join(named))
     while reached := {path for path in waiting if _is_named(path, words)}:

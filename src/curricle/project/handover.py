@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from curricle.core.arguments import check_number
 from curricle.core.errors import InputError
-from curricle.core.records import Event, Harness
+from curricle.core.records import Harness
 from curricle.core.writer_view import masked, unmasked
-from curricle.curriculum.interface import Brief, Failure, Patch, Verdict
+from curricle.curriculum.interface import Brief, Patch, Verdict
 from curricle.curriculum.loop import answer, next_brief
 from curricle.curriculum.patches import PatchFailed
 from curricle.curriculum.search import Search
 from curricle.curriculum.steering import FINISHED_BY_HAND, Steering
 from curricle.execution.folders import write_harness
-from curricle.project.config import PatchTable, read_config
+from curricle.project.config import read_config
 from curricle.project.project import read_harness_folder
-from curricle.project.proposers import forbidden_change, read_edits
-from curricle.project.run import Finished, OpenRun, Start, has_begun, open_run, project_run_folder
+from curricle.project.proposers import brief_as_json, example_as_json, forbidden_change, read_edits
+from curricle.project.run import Finished, OnEvent, OpenRun, has_begun, open_run, project_run_folder
 from curricle.store.database import Database
 
 _ASKED = "asked"
@@ -31,42 +31,24 @@ _NO_BRIEF = "No brief is open. Get one with `curricle ask`."
 _NO_RUN = "This project has no run yet. Start one with `curricle ask` or `curricle run`."
 _log = logging.getLogger(__name__)
 
-OnEvent = Callable[[Event], None]
-
-
-@dataclass(frozen=True)
-class Asked:
-    brief: Brief
-    folder: Path
-    terms: PatchTable
-    """Which files may change, and by what rules."""
-    run_dir: Path
-    rollouts: int
-    max_rollouts: int | None
-    briefs_left: int | None
+Json = dict[str, Any]
 
 
 def ask(
-    path: Path,
-    on_start: Callable[[Start], None],
-    on_event: OnEvent,
-    by_hand: Path | None = None,
-    rollouts: int | None = None,
-    usd: float | None = None,
-) -> Asked | Finished:
+    path: Path, on_event: OnEvent, rollouts: int | None, usd: float | None, by_hand: Path | None
+) -> Json | Finished:
     """Run the search to its next brief. If there is none, test the winner and write it.
 
     `by_hand` is the folder of a harness that first joins the run as a candidate.
     """
     edited = read_harness_folder(by_hand) if by_hand else None
-    with open_run(path, rollouts, usd, on_start, on_event, patches=False) as run:
+    with open_run(path, on_event, rollouts, usd, patches=False) as run:
         with run.search() as search:
             search.start(edited)
             if brief := next_brief(search):
                 folder = _hand_over(brief, search.database, run)
                 search.wait()
-                spending = search.spent, run.limits.rollouts, search.briefs_left
-                return Asked(brief, folder, run.config.patch, run.run_dir, *spending)
+                return _asked(brief, folder, search, run)
             search.database.set_meta(_ASKED, None)
             result = search.result()
         return run.finish(result)
@@ -99,20 +81,19 @@ def finish(path: Path, on_event: OnEvent, rollouts: int | None, usd: float | Non
     return run.finish(result)
 
 
-@contextmanager
-def steering(path: Path, on_event: OnEvent, *, spends: bool = False) -> Iterator[Steering]:
+def steer(path: Path, on_event: OnEvent, act: Callable[[Steering], None], *, spends: bool) -> None:
     with _reopened(path, on_event, _NO_RUN) as (_, search):
-        with search.steering(spends=spends) as steer:
-            yield steer
+        with search.steering(spends=spends) as steering:
+            act(steering)
         search.wait()
 
 
-def failures(path: Path, on_event: OnEvent, pattern: str | None) -> list[Failure]:
+def failures(path: Path, on_event: OnEvent, pattern: str | None) -> list[Json]:
     with _reopened(path, on_event, _NO_BRIEF) as (_, search):
-        with search.steering() as steer:
-            found = steer.show_failures(_open_brief(search), pattern)
+        with search.steering() as steering:
+            found = steering.show_failures(_open_brief(search), pattern)
         search.wait()
-    return found
+    return [_without_nan(example_as_json(one)) | {"still_failing": one.still_failing} for one in found]
 
 
 @contextmanager
@@ -122,9 +103,28 @@ def _reopened(
     """The search that an earlier command began. If none did, `if_new` is the error."""
     if not has_begun(project_run_folder(path, read_config(path))):
         raise InputError(if_new)
-    with open_run(path, rollouts, usd, lambda start: None, on_event, patches=False) as run, run.search() as search:
+    with open_run(path, on_event, rollouts, usd, patches=False) as run, run.search() as search:
         search.start()
         yield run, search
+
+
+def _asked(brief: Brief, folder: Path, search: Search, run: OpenRun) -> Json:
+    terms = run.config.patch
+    more = {"parent": brief.parent_id, "pattern_id": brief.pattern_id, "files": terms.files, "rules": terms.rules}
+    return {
+        "done": False,
+        "folder": str(folder),
+        "run": str(run.run_dir),
+        "rollouts": search.spent,
+        "max_rollouts": run.limits.rollouts,
+        "briefs_left": search.briefs_left,
+        "brief": _without_nan(brief_as_json(brief) | more),
+    }
+
+
+def _without_nan(value: Json) -> Json:
+    """An output may hold NaN, which is not JSON."""
+    return dict(json.loads(json.dumps(value), parse_constant=lambda name: None))
 
 
 def _open_brief(search: Search) -> Brief:

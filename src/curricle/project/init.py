@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from curricle.core.errors import InputError
-from curricle.project.config import FILE_NAME
+from curricle.project import CONFIG_NAME
 from curricle.readers.tasks import read_tasks
 from curricle.readers.values import as_text
 
@@ -62,7 +62,7 @@ def write_starter(folder: Path, data: Path | None, text_column: str | None, labe
         "harness/guide.md": _GUIDE + "".join(f"\n## {label}\n" for label in labels),
         **{f"tasks/{split}.csv": _as_csv(split, part) for split, part in splits.items()},
     }
-    for name in ("rollout.py", "patch.py", FILE_NAME):  # The config comes last, as the sign of a whole project.
+    for name in ("rollout.py", "patch.py", CONFIG_NAME):  # The config comes last, as the sign of a whole project.
         contents[name] = (files(__package__) / "starter" / name).read_text(encoding="utf-8")
     for name in ("README.md", ".gitignore"):
         if (folder / name).exists():

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from curricle.core.errors import InputError
-from curricle.core.records import Harness, Journal, Setup, texts
-from curricle.curriculum.interface import Brief, Patch
+from curricle.core.records import Harness, Setup, texts
+from curricle.curriculum.interface import Patch
 from curricle.curriculum.patches import Propose
 from curricle.execution.calls import Command, Function
 from curricle.execution.cluster import Shipped, dask_runner
@@ -63,11 +63,7 @@ def open_project(
             setup = Setup(
                 seed, splits["train"], splits["validation"], splits["test"], PoolRunner(run_one, DEFAULT_CONCURRENCY)
             )
-        propose: Propose = _no_patch
-        if patches:
-            if not editable(files := sorted(texts(setup.seed)), config.patch.files):
-                raise InputError(f"patch.files matches none of the harness's files: {', '.join(files[:10])}.")
-            propose = Watched(_proposer(config.patch, folder, stack), config.patch.files)
+        propose = _proposer(config.patch, setup.seed, folder, stack) if patches else lambda brief, journal: Patch(None)
         runner, check = _runner(setup, rollout, folder, stack), partial(_check_patch, setup.check)
         known_apart = [folder / name for name in (config.harness, config.output, *config.task_files) if name]
         evaluator = evaluator_parts(rollout, folder, [*known_apart, *run_dirs])
@@ -104,22 +100,23 @@ def _rollout_call(table: RolloutTable, folder: Path, stack: ExitStack) -> Functi
     return _ready(call, stack, check=table.dask in (None, "local"))
 
 
-def _proposer(table: PatchTable, folder: Path, stack: ExitStack) -> Propose:
+def _proposer(table: PatchTable, seed: Harness, folder: Path, stack: ExitStack) -> Propose:
+    if not editable(files := sorted(texts(seed)), table.files):
+        raise InputError(f"patch.files matches none of the harness's files: {', '.join(files[:10])}.")
+    propose: Propose
     if table.model:
-        return Reflection(table.model, table.files, table.rules)
-    if table.function:
-        return FunctionPatch(_ready(Function(table.function, ("harness", "brief"), folder, table.timeout), stack))
-    if not table.command:
+        propose = Reflection(table.model, table.files, table.rules)
+    elif table.function:
+        propose = FunctionPatch(_ready(Function(table.function, ("harness", "brief"), folder, table.timeout), stack))
+    elif table.command:
+        command = Command(tuple(table.command), folder, table.timeout)
+        propose = CommandPatch(_ready(command, stack), table.files, table.rules)
+    else:
         raise InputError(
             "Nothing writes the patches. Under [patch], set one of: model, function, command. "
             "To write them yourself, use `curricle ask` and `curricle tell`."
         )
-    command = Command(tuple(table.command), folder, table.timeout)
-    return CommandPatch(_ready(command, stack), table.files, table.rules)
-
-
-def _no_patch(brief: Brief, journal: Journal) -> Patch:
-    return Patch(None)
+    return Watched(propose, table.files)
 
 
 def _check_patch(own_check: Callable[[Harness], str | None] | None, harness: Harness) -> str | None:

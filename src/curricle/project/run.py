@@ -15,37 +15,21 @@ from curricle.core.errors import InputError, StoreError
 from curricle.core.records import Event, Harness, Item, Rollout, Setup, Split, digest
 from curricle.curriculum.interface import Result
 from curricle.curriculum.loop import optimize
+from curricle.curriculum.patches import Propose
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
 from curricle.execution.answers import Crashed
 from curricle.execution.budget import Limits
 from curricle.execution.folders import list_files, write_harness
-from curricle.project.config import (
-    Config,
-    check_models,
-    check_prices,
-    declare_keys,
-    read_config,
-    read_settings,
-)
-from curricle.project.project import Project, open_project, read_harness_folder
+from curricle.project.config import Config, check_models, read_config, read_settings
+from curricle.project.project import open_project, read_harness_folder
 from curricle.store.database import FILE_NAME, Database
 from curricle.store.inputs import has_scores
 
 _CRASHES_BEFORE_STOPPING = 6
 _WRITTEN = "written"
 
-
-@dataclass(frozen=True)
-class Start:
-    """What is known before anything is paid for."""
-
-    setup: Setup
-    rollouts: int | None
-    usd: float | None
-    candidates: int | None
-    test_rollouts: int
-    recorded_rollouts: int
+OnEvent = Callable[[Event], None]
 
 
 @dataclass(frozen=True)
@@ -67,13 +51,13 @@ class OpenRun:
     """A checked project with its run folder, ready for a search."""
 
     config: Config
-    project: Project
+    propose: Propose
     setup: Setup
     settings: Settings
     limits: Limits
     run_dir: Path
     output: Path
-    on_event: Callable[[Event], None]
+    on_event: OnEvent
 
     def search(self) -> Search:
         return Search(self.setup, self.settings, self.limits, self.run_dir, self.on_event)
@@ -87,19 +71,14 @@ class OpenRun:
 
 
 def run_project(
-    path: Path,
-    rollouts: int | None,
-    usd: float | None,
-    on_start: Callable[[Start], None],
-    on_event: Callable[[Event], None],
-    by_hand: Path | None = None,
+    path: Path, on_event: OnEvent, rollouts: int | None, usd: float | None, by_hand: Path | None
 ) -> Finished:
     """`by_hand` is the folder of a harness that joins the run as a candidate."""
     edited = read_harness_folder(by_hand) if by_hand else None
-    with open_run(path, rollouts, usd, on_start, on_event) as run:
+    with open_run(path, on_event, rollouts, usd) as run:
         result = optimize(
             run.setup,
-            run.project.propose,
+            run.propose,
             settings=run.settings,
             max_rollouts=run.limits.rollouts,
             max_usd=run.limits.usd,
@@ -112,13 +91,7 @@ def run_project(
 
 @contextmanager
 def open_run(
-    path: Path,
-    rollouts: int | None,
-    usd: float | None,
-    on_start: Callable[[Start], None],
-    on_event: Callable[[Event], None],
-    *,
-    patches: bool = True,
+    path: Path, on_event: OnEvent, rollouts: int | None, usd: float | None, *, patches: bool = True
 ) -> Iterator[OpenRun]:
     """`rollouts` and `usd` replace the config's ceilings. Without `patches`, its patch writer is not used."""
     config, folder = read_config(path), path.parent
@@ -128,22 +101,21 @@ def open_run(
     if rollouts is None and usd is None:
         raise InputError(f"{path} has no budget. Under [budget], set rollouts, usd or both.")
     limits = Limits(rollouts, usd)
-    declare_keys(config, settings)
-    check_models(config if patches else None, settings)
-    check_prices(config if patches else None, settings, usd)
+    check_models(config if patches else None, settings, usd)
     run_dir = project_run_folder(path, config)
     output = _output_folder(config, folder, run_dir)
-    with open_project(config, folder, settings.score_range[0], [run_dir], patches=patches) as project:
-        recorded = has_begun(run_dir)
 
-        def tell(event: Event) -> None:
-            if event.kind in ("started", "resumed"):  # By now the search has accepted the tasks and the budget.
-                candidates, tests = event.data["expected_patches"], 2 * config.test.repeats * event.data["test"]
-                on_start(Start(project.setup, rollouts, usd, candidates, tests, event.rollouts))
-            on_event(event)
+    def tell(event: Event) -> None:
+        if event.kind in ("started", "resumed"):  # By now the search has accepted the tasks and the budget.
+            tests = 2 * config.test.repeats * event.data["test"]
+            on_event(replace(event, kind="forecast", data={**event.data, "test_rollouts": tests}))
+        on_event(event)
 
-        with stopping_if_broken(project.setup, run_dir, config.rollout.stop_if_broken and not recorded) as setup:
-            yield OpenRun(config, project, setup, settings, limits, run_dir, output, tell)
+    with (
+        open_project(config, folder, settings.score_range[0], [run_dir], patches=patches) as project,
+        stopping_if_broken(project.setup, run_dir, config.rollout.stop_if_broken and not has_begun(run_dir)) as setup,
+    ):
+        yield OpenRun(config, project.propose, setup, settings, limits, run_dir, output, tell)
 
 
 def project_run_folder(path: Path, config: Config) -> Path:
@@ -159,11 +131,8 @@ def run_folder(run_dir: Path, config: Config | None, folder: Path) -> Path:
 @contextmanager
 def stopping_if_broken(setup: Setup, run_dir: Path, wanted: bool) -> Iterator[Setup]:
     """A rollout that cannot run at all would otherwise spend the whole budget on failures. For new runs only."""
-    if not wanted:
-        yield setup
-        return
     try:
-        yield replace(setup, runner=_Canary(setup))
+        yield replace(setup, runner=_Canary(setup)) if wanted else setup
     except _Broken:
         # The store holds only these crashes, which a corrected rollout must not inherit.
         (run_dir / FILE_NAME).unlink()

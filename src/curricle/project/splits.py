@@ -52,12 +52,11 @@ def read_splits(table: TasksTable, folder: Path, run_dirs: Iterable[Path] = ()) 
     else:
         items = read(table.file)
         column = table.split_column or ("split" if "split" in items[0].data else None)
-        if "shares" not in table.model_fields_set:
-            splits = _by_column(items, column, table.file) if column else _by_shares(items, table, recorded)
-        elif column and any(fold(str(item.data.get(column))) in _SPELLINGS for item in items):
-            raise InputError(f"The split column of {table.file} and shares both decide the split. Remove one.")
-        else:
-            splits = _by_shares(items, table, recorded)
+        if "shares" in table.model_fields_set:
+            if column and any(fold(str(item.data.get(column))) in _SPELLINGS for item in items):
+                raise InputError(f"The split column of {table.file} and shares both decide the split. Remove one.")
+            column = None
+        splits = _by_column(items, column, table.file) if column else _by_shares(items, table, recorded)
     _check_overlap(splits)
     splits |= {split: leave_out_seen(split, splits, recorded) for split in SPLITS[1:]}
     if not splits["validation"]:

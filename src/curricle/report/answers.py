@@ -8,9 +8,10 @@ from typing import Literal
 
 from curricle.core.records import SEED
 from curricle.core.wording import counted, dollars, percent, points
-from curricle.report.account import Account, Estimate, Test
+from curricle.report.account import Account, Test
 from curricle.report.changes import Changes
 from curricle.report.overview import Overview
+from curricle.report.text import budget, rough_percent, with_interval
 
 QUESTIONS = ("Did the harness get better?", "How sure is that?", "What did it cost?", "What is still broken?")
 
@@ -28,15 +29,6 @@ def answer(overview: Overview) -> dict[str, Answer]:
     else:
         first = [*_outcome(overview.account, overview.changes), _cost(overview)]
     return dict(zip(QUESTIONS, [*first, _broken(overview)], strict=True))
-
-
-def with_interval(score: Estimate) -> str:
-    interval = "" if score.low is None or score.high is None else f" [{percent(score.low)}, {percent(score.high)}]"
-    return percent(score.mean) + interval
-
-
-def rough_percent(share: float) -> str:
-    return f"{max(share, 0.001):.1%}" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def _outcome(account: Account, changes: Changes | None) -> tuple[Answer, Answer]:
@@ -110,10 +102,9 @@ def _why_untested(account: Account) -> str:
 
 def _cost(overview: Overview) -> Answer:
     account, spending = overview.account, overview.spending
-    rollouts, usd = account.limits.get("rollouts"), account.limits.get("usd")
     headline = counted(spending.rollouts, "rollout") + (f", {dollars(spending.usd)}" if spending.usd else "")
-    limits = [*([counted(rollouts, "rollout")] if rollouts else []), *([dollars(usd)] if usd else [])]
-    parts = [f"The budget is {' and '.join(limits)}."] if limits else []
+    limits = budget(account.limits.get("rollouts"), account.limits.get("usd"))
+    parts = [f"The budget is {limits}."] if limits else []
     parts.append(f"{counted(account.patches, 'patch')} tried, {account.accepted:,} accepted.")
     if spending.outages:
         parts.append(f"{counted(spending.outages, 'rollout')} ended in an outage.")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from curricle.patterns.views import PatternViews
+from curricle.readers.values import as_text
 from curricle.report.ranking import Ranked
 from curricle.report.text import clip, one_line, share_of
 from curricle.store import summaries
@@ -30,8 +30,7 @@ class Example:
     trace: str
 
 
-@dataclass(frozen=True)
-class Happening:
+class Happening(NamedTuple):
     """A pull's outcome or a change of status."""
 
     step: int
@@ -58,7 +57,7 @@ def read_evidence(database: Database, views: PatternViews, patterns: Sequence[Ra
     return {
         name: Evidence(
             [_example(database, failure, example_room) for failure in views.failures(_chosen(views, name), texts=True)],
-            [Happening(step, what, who, one_line(note, note_room)) for step, what, who, note in history[-rows:]],
+            [one._replace(note=one_line(one.note, note_room)) for one in history[-rows:]],
             max(len(history) - rows, 0),
             views.summary(name)["rating"],
         )
@@ -76,16 +75,16 @@ def read_odds(database: Database, patterns: Sequence[Ranked]) -> dict[str, dict[
     return dict(odds)
 
 
-def _history(views: PatternViews, pattern: str) -> list[tuple[int, str, str, str]]:
+def _history(views: PatternViews, pattern: str) -> list[Happening]:
     records = views.records([pattern])
-    changes = [(row["step"], row["status"], "", "") for row in records["statuses"]]
-    pulls = [(row["step"], row["outcome"], row["candidate"] or "", row["note"]) for row in records["history"]]
+    changes = [Happening(row["step"], row["status"]) for row in records["statuses"]]
+    pulls = [Happening(row["step"], row["outcome"], row["candidate"] or "", row["note"]) for row in records["history"]]
     # A step settles statuses before it pulls.
-    history: list[tuple[int, str, str, str]] = []
-    for is_change, group in groupby(sorted(changes + pulls, key=lambda one: one[0]), key=set(changes).__contains__):
+    history: list[Happening] = []
+    for is_change, group in groupby(sorted(changes + pulls, key=lambda one: one.step), key=set(changes).__contains__):
         *earlier, last = group
         if is_change and len(earlier) > 1:
-            history.append((last[0], last[1], "", f"after {len(earlier)} other changes of status"))
+            history.append(last._replace(note=f"after {len(earlier)} other changes of status"))
         else:
             history += [*earlier, last]
     return history
@@ -110,25 +109,21 @@ def _example(database: Database, failure: dict[str, Any], room: int) -> Example:
     output, trace = summaries.output_and_trace(database, failure["id"])
     # Offline, the cause is the feedback with its details blanked, which adds nothing beside the original.
     cause = failure["cause"] if failure["judge"] in ("model", "manual") or not failure["feedback"] else ""
-    texts = {"Input": failure["input"], "Output": _as_text(output), "Feedback": failure["feedback"], "Cause": cause}
+    texts = {"Input": failure["input"], "Output": _readable(output), "Feedback": failure["feedback"], "Cause": cause}
     return Example(
         one_line(failure["scenario"], 100),
         one_line(failure["candidate"], 100),
         failure["score"],
         {name: clip(text, room // 8) for name, text in texts.items() if text.strip()},
-        clip(_as_text(trace), room // 2),
+        clip(_readable(trace), room // 2),
     )
 
 
-def _as_text(value: Any) -> str:
+def _readable(value: Any) -> str:
     if isinstance(value, list) and value and all(isinstance(one, dict) and "role" in one for one in value):
         return "\n\n".join(f"{message['role']}: {_message(message)}" for message in value)
-    return _written(value)
+    return as_text(value)
 
 
 def _message(message: dict[str, Any]) -> str:
-    return "\n".join(filter(None, (_written(message.get(part)) for part in ("content", "tool_calls"))))
-
-
-def _written(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "\n".join(filter(None, (as_text(message.get(part)) for part in ("content", "tool_calls"))))

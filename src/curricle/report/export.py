@@ -76,10 +76,8 @@ def decisions(database: Database) -> Iterator[Row]:
         details = {
             name: value for name, value in row["data"].items() if name not in DECISION_COLUMNS or row[name] != value
         }
-        yield {column: row.get(column) for column in DECISION_COLUMNS} | {
-            "time": _time(row["time"]),
-            "details": details,
-        }
+        row |= {"time": _time(row["time"]), "details": details}
+        yield {column: row.get(column) for column in DECISION_COLUMNS}
 
 
 def as_json_lines(rows: Iterable[Row]) -> Iterator[str]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import networkx as nx
 
 from curricle.core.records import SEED
 from curricle.curriculum.candidates import UNJUDGED
-from curricle.report.account import Account, Estimate
+from curricle.report.account import Account
 from curricle.report.diffs import Diff, diff
 from curricle.report.text import clip, share_of
 from curricle.store import summaries
@@ -29,12 +31,10 @@ class Candidate:
     generation: int
     outcome: str
     on_line: bool
-    arm: str | None
     reason: str
     note: str
-    before: float | None
-    after: float | None
-    validation: Estimate | None
+    verdict: Mapping[str, Any]
+    """The search's, as it was recorded. Empty if there is none."""
 
 
 @dataclass(frozen=True)
@@ -70,29 +70,16 @@ def read_lineage(database: Database, account: Account) -> Lineage:
 
 
 def _candidates(account: Account) -> list[Candidate]:
-    verdicts = {event.data["candidate"]: event.data for event in account.verdicts}
     # A candidate that is offered again can be judged again, and then the later verdict stands.
-    steps = {event.data["candidate"]: event.step for event in account.verdicts}
+    verdicts = {event.data["candidate"]: (event.step, event.data) for event in account.verdicts}
     room = share_of(_REASON_BYTES, 2 * min(len(account.candidates), _LISTED), 2_000)
-    line, generations, candidates = set(account.line), nx.shortest_path_length(account.tree, SEED), []
+    line, generations, found = set(account.line), nx.shortest_path_length(account.tree, SEED), []
     for name, stored in account.candidates.items():
         if not generations.get(name):
             continue
-        verdict, ruling = verdicts.get(name, {}), account.rulings.get(name, UNJUDGED)
-        candidates.append(
-            Candidate(
-                id=name,
-                parent=stored.parent or SEED,
-                step=steps.get(name, stored.step),
-                generation=generations[name],
-                outcome=ruling.verdict,
-                on_line=name in line,
-                arm=verdict.get("arm"),
-                reason=clip(ruling.reason, room),
-                note=clip(ruling.note, room),
-                before=verdict.get("before"),
-                after=verdict.get("after"),
-                validation=account.validation.get(name),
-            )
-        )
-    return candidates
+        step, verdict = verdicts.get(name, (stored.step, {}))
+        ruling = account.rulings.get(name, UNJUDGED)
+        reason, note = clip(ruling.reason, room), clip(ruling.note, room)
+        parent, generation = stored.parent or SEED, generations[name]
+        found.append(Candidate(name, parent, step, generation, ruling.verdict, name in line, reason, note, verdict))
+    return found

@@ -17,20 +17,13 @@ from curricle.store.database import Database
 
 
 @dataclass(frozen=True)
-class Excluded:
-    id: str
-    input: str
-    reason: str
-
-
-@dataclass(frozen=True)
 class Overview:
     account: Account
     spending: Spending
     patterns: list[Ranked]
     ingested: list[Ingested]
     changes: Changes | None
-    excluded: list[Excluded]
+    excluded: list[dict[str, str]]
     failure_rate: float | None
 
     @property
@@ -68,7 +61,7 @@ class Overview:
             "accepted": account.accepted,
             "declined": [{"step": event.step, "reason": event.data["note"]} for event in account.declined],
             "changes": self.changes and self.changes.as_json(),
-            "excluded": [asdict(scenario) for scenario in self.excluded],
+            "excluded": self.excluded,
             "ingested": [asdict(version) for version in self.ingested],
             "failure_rate": self.failure_rate,
             "patterns": [asdict(pattern) for pattern in self.patterns],
@@ -90,7 +83,7 @@ def read_overview(database: Database, views: PatternViews | None = None) -> Over
         )
 
 
-def _read_excluded(database: Database) -> list[Excluded]:
+def _read_excluded(database: Database) -> list[dict[str, str]]:
     reasons = exclusions.excluded(database)
     scenarios = summaries.items(database, "train") if reasons else []
-    return [Excluded(item.id, item.input, reasons[item.id]) for item in scenarios if item.id in reasons]
+    return [{"id": one.id, "input": one.input, "reason": reasons[one.id]} for one in scenarios if one.id in reasons]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -15,7 +13,7 @@ from curricle.core.wording import counted, dollars, percent, points
 from curricle.patterns.views import PatternViews
 from curricle.report import charts, tasks, text
 from curricle.report.account import Account
-from curricle.report.answers import answer, rough_percent, with_interval
+from curricle.report.answers import answer
 from curricle.report.evidence import read_evidence, read_odds
 from curricle.report.lineage import read_lineage
 from curricle.report.overview import read_overview
@@ -26,12 +24,6 @@ from curricle.store.database import Database
 _PATTERNS_LISTED = 300
 _ARMS_IN_VIEW = 12
 _ARMS_DRAWN = 300
-
-
-@dataclass(frozen=True)
-class OddsPanel:
-    arms: Sequence[str]
-    chart: Markup
 
 
 def render(database: Database, title: str) -> str:
@@ -49,7 +41,16 @@ def render(database: Database, title: str) -> str:
         for rank, pattern in enumerate(overview.patterns, 1)
         for alias in (pattern.id, *pattern.merged)
     }
-    return _fill(
+    loader = PackageLoader("curricle.report")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    for function in (counted, dollars, percent, points, text.one_line, text.rough_percent, text.with_interval):
+        environment.filters[function.__name__] = function
+    environment.filters["number"] = "{:,}".format
+    environment.globals.update(
+        TASK_GROUPS=tasks.GROUPS,
+        RECENT=tasks.RECENT,
         title=text.one_line(title, 200),
         made=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         overview=overview,
@@ -61,17 +62,19 @@ def render(database: Database, title: str) -> str:
         lineage=lineage,
         timeline=timeline(account),
         validation=validation,
+        task_groups=Counter(task.group for task in validation),
         odds=odds,
         odds_panels=_odds_panels(account, odds, known),
         score_chart=charts.score_chart(account, overview.spending.rollouts),
         lineage_chart=lineage.candidates and charts.lineage_chart(lineage.candidates),
     )
+    return environment.get_template("page.html").render()
 
 
 def _odds_panels(
     account: Account, odds: Mapping[str, Mapping[int, float]], known: Mapping[str, tuple[int, Ranked]]
-) -> list[OddsPanel]:
-    """The likeliest arms, and then the rest."""
+) -> list[tuple[list[str], Markup]]:
+    """The likeliest arms with their chart, and then the rest with theirs."""
     pulls: dict[str, dict[int, bool]] = defaultdict(dict)
     for event in account.of_kind("step", "verdict"):
         if event.data.get("arm") in known:
@@ -79,22 +82,7 @@ def _odds_panels(
     steps = sorted({step for by_step in odds.values() for step in by_step})
     arms = sorted(odds, key=lambda arm: -sum(odds[arm].values()))
     return [
-        OddsPanel(some, charts.odds_chart(name, [odds[arm] for arm in some], [pulls[arm] for arm in some], steps))
+        (some, charts.odds_chart(name, [odds[arm] for arm in some], [pulls[arm] for arm in some], steps))
         for name, some in (("likeliest", arms[:_ARMS_IN_VIEW]), ("others", arms[_ARMS_IN_VIEW:_ARMS_DRAWN]))
         if some
     ]
-
-
-def _fill(**values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("curricle.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for function in (counted, dollars, text.one_line, percent, points, rough_percent, with_interval):
-        environment.filters[function.__name__] = function
-    environment.filters["number"] = "{:,}".format
-    environment.globals |= {"TASK_GROUPS": tasks.GROUPS, "RECENT": tasks.RECENT, **values}
-    return environment.get_template("page.html").render()

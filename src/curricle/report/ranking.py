@@ -58,15 +58,8 @@ def rank_patterns(
         Ranked(**{name: one[name] for name in kept}, failing=failing[one["id"]], share=shares.get(one["id"]))
         for one in views.summaries()
     ]
-    return sorted(
-        patterns,
-        key=lambda one: (
-            one.muted,
-            not one.is_open,
-            -(one.failing if one.share is None else one.share),
-            -one.scenarios,
-        ),
-    )
+    sizes = failing if account.is_ingest else shares
+    return sorted(patterns, key=lambda one: (one.muted, not one.is_open, -sizes[one.id], -one.scenarios))
 
 
 def _failing_under_best(database: Database, views: PatternViews, account: Account) -> Counter[str]:

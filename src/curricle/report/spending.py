@@ -22,6 +22,7 @@ _PURPOSES = {
     "run-off": ("Run-off", "settling which candidate wins"),
     "confirmation": ("Confirmation", "is the leader really better than the seed?"),
     PROBE: ("Repeats", "do rollouts still work, and score as they did?"),
+    "test": ("Test", "the seed and the winner, beside the budget of rollouts"),
 }
 _CALLS = {
     "patch": ("Writing patches", "at the optimizer's own price"),
@@ -63,15 +64,11 @@ class Spending:
 
 def read_spending(database: Database) -> Spending:
     rows = summaries.rollout_costs(database)
-    search = [_expense(purpose, _PURPOSES, rows[purpose]) for purpose in {**_PURPOSES, **rows} if purpose in rows]
+    search = [_expense(purpose, _PURPOSES, *rows[purpose]) for purpose in {**_PURPOSES, **rows} if purpose in rows]
+    calls = [_expense(kind, _CALLS, 0, 0, usd) for kind, usd in summaries.call_costs(database)]
     rollouts, usd = cost_of_tests(database)
-    tested = rollouts, summaries.outages_in_tests(database), usd
-    calls = [_expense(kind, _CALLS, (0, 0, usd)) for kind, usd in summaries.call_costs(database)]
-    return Spending(
-        search, Expense("test", "Test", "the seed and the winner, beside the budget of rollouts", *tested), calls
-    )
+    return Spending(search, _expense("test", _PURPOSES, rollouts, summaries.outages_in_tests(database), usd), calls)
 
 
-def _expense(purpose: str, names: dict[str, tuple[str, str]], figures: tuple[int, int, float]) -> Expense:
-    name, explanation = names.get(purpose, (purpose.capitalize(), ""))
-    return Expense(purpose, name, explanation, *figures)
+def _expense(purpose: str, names: dict[str, tuple[str, str]], rollouts: int, outages: int, usd: float) -> Expense:
+    return Expense(purpose, *names.get(purpose, (purpose.capitalize(), "")), rollouts, outages, usd)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -34,17 +33,8 @@ class Task:
     rollouts: int
 
 
-@dataclass(frozen=True)
-class Tasks:
-    ranked: list[Task]
-    candidates: list[str]
-
-    @property
-    def groups(self) -> Counter[str]:
-        return Counter(task.group for task in self.ranked)
-
-
-def read_tasks(database: Database, account: Account) -> Tasks:
+def read_tasks(database: Database, account: Account) -> list[Task]:
+    """The most telling first."""
     seen = summaries.scores(database, "validation")
     age = {name: number for number, name in enumerate(account.candidates)}
     tasks, pass_mark = [], account.pass_mark
@@ -55,9 +45,9 @@ def read_tasks(database: Database, account: Account) -> Tasks:
         group, variance = classify(contenders if len(contenders) > 1 else list(runs.values()), pass_mark)
         means = {candidate: fmean(scores) for candidate, scores in runs.items()}
         tasks.append(Task(item.id, item.input, group, means, variance, sum(map(len, runs.values()))))
-    tasks.sort(key=lambda task: (list(GROUPS).index(task.group), -min(len(task.scores), RECENT) * task.variance))
-    scored = {candidate for task in tasks for candidate in task.scores}
-    return Tasks(tasks, [name for name in account.candidates if name in scored])
+    return sorted(
+        tasks, key=lambda task: (list(GROUPS).index(task.group), -min(len(task.scores), RECENT) * task.variance)
+    )
 
 
 def classify(runs: Sequence[Sequence[float]], pass_mark: float) -> tuple[str, float]:

@@ -1,12 +1,18 @@
-"""Users' text, cut to size for a page."""
+"""Users' text, cut to size for a page, and figures in words."""
 
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from markupsafe import escape
 
 from curricle.core.secrets import redact
+from curricle.core.wording import counted, dollars, percent
+
+if TYPE_CHECKING:
+    from curricle.evaluation.score import Score
+    from curricle.report.account import Estimate
 
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _GAP = " […] "
@@ -38,3 +44,18 @@ def one_line(text: str, room: int) -> str:
 def share_of(total: int, among: int, most: int) -> int:
     """The room for each of several texts, which keeps a section's size fixed however long the run."""
     return min(total // max(among, 1), most)
+
+
+def with_interval(score: Estimate | Score | None, if_missing: str = "") -> str:
+    if score is None:
+        return if_missing
+    interval = "" if score.low is None or score.high is None else f" [{percent(score.low)}, {percent(score.high)}]"
+    return percent(score.mean) + interval
+
+
+def rough_percent(share: float) -> str:
+    return f"{max(share, 0.001):.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def budget(rollouts: int | None, usd: float | None) -> str:
+    return " and ".join([*([counted(rollouts, "rollout")] if rollouts else []), *([dollars(usd)] if usd else [])])

@@ -7,9 +7,9 @@ from typing import Any
 
 from curricle.core.items import some
 from curricle.core.records import Event
-from curricle.core.wording import counted, dollars, percent, points
+from curricle.core.wording import counted, percent, points
 from curricle.report.account import NO_PATCH, Account
-from curricle.report.text import one_line, share_of
+from curricle.report.text import budget, one_line, share_of
 
 _TEXT_BYTES = 2_000_000
 
@@ -59,20 +59,13 @@ def _entry(event: Event) -> Entry | None:
     elif what == "shown":
         reason = f"{counted(len(data['scenarios']), 'failure')} shown on request"
     elif what in ("started", "budget"):
-        rollouts, usd = data.get("max_rollouts"), data.get("max_usd")
-        limits = [*([counted(rollouts, "rollout")] if rollouts else []), *([dollars(usd)] if usd else [])]
-        reason = f"the budget is {'now ' * (what == 'budget')}{' and '.join(limits) or 'open'}"
+        limits = budget(data.get("max_rollouts"), data.get("max_usd"))
+        reason = f"the budget is {'now ' * (what == 'budget')}{limits or 'open'}"
     elif what == "pass_mark":
         what, reason = "pass mark", f"raised to {percent(data['mark'])}: {reason}"
     elif what == "items":
-        what, reason = (
-            "tasks",
-            "; ".join(
-                f"{change}: {count:,} in {split}"
-                for change in ("added", "removed")
-                for split, count in data[change].items()
-            ),
-        )
+        counts = ((change, split, n) for change in ("added", "removed") for split, n in data[change].items())
+        what, reason = "tasks", "; ".join(f"{change}: {n:,} in {split}" for change, split, n in counts)
     elif what == "test":
         reason = f"{points(data['gain']['mean'])} points over the seed on {counted(data['scored'], 'task')}"
     elif not reason:

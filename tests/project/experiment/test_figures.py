@@ -9,9 +9,8 @@ from curricle.curriculum.interface import Patch
 from curricle.execution.budget import Limits
 from curricle.execution.pool import PoolRunner
 from curricle.project.experiment import plain_gepa
-from curricle.project.experiment.outcome import Outcome
 from curricle.project.experiment.problem import Problem
-from curricle.project.experiment.summary import over_seeds, summarize
+from curricle.project.experiment.summary import Outcome, over_seeds, summarize
 from curricle.report.account import Account, Estimate
 from curricle.store.database import Database
 from curricle.store.events import add_event

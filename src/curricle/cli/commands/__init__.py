@@ -1,1 +1,1 @@
-"""One module per command or group, each with `register(app)`. Heavy imports go inside the commands."""
+"""The commands, which `main.py` lists. Slow imports go inside them, to keep `--help` fast."""

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from curricle.cli.pattern_ingest import AsJson, Run
+from curricle.cli.options import AsJson, Run
 from curricle.cli.terminal import print_json, print_table, say
-
-if TYPE_CHECKING:
-    from curricle.core.records import Harness
-    from curricle.curriculum.candidates import Candidate
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(candidates)
+from curricle.core.line_diff import changed_lines
+from curricle.core.records import Harness
+from curricle.curriculum.candidates import Candidate, find_candidate, read_candidates, stored_harness
+from curricle.report.text import one_line
+from curricle.store.database import Database
 
 
 def candidates(
@@ -25,9 +22,6 @@ def candidates(
     as_json: AsJson = False,
 ) -> None:
     """List a run's candidates with their verdicts and measured results, or show one's diff."""
-    from curricle.curriculum.candidates import find_candidate, read_candidates, stored_harness
-    from curricle.store.database import Database
-
     with Database.read(run) as database:
         name = None if candidate is None else find_candidate(database, candidate)
         listed = read_candidates(database)
@@ -39,8 +33,6 @@ def candidates(
 
 
 def _print_all(listed: list[Candidate]) -> None:
-    from curricle.report.text import one_line
-
     print_table(
         ["candidate", "parent", "verdict", "against its parent", "validation", "note"],
         (
@@ -74,8 +66,6 @@ def _validation(one: Candidate) -> str:
 
 
 def _diff(before: Harness, after: Harness) -> str:
-    from curricle.core.line_diff import changed_lines
-
     lines = []
     for name in before | after:
         if before.get(name) != after.get(name):

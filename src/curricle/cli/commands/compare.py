@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from curricle.cli import reading
+from curricle.cli import options
 from curricle.cli.changes import as_code, markdown_changes, print_changes
 from curricle.cli.terminal import plain, print_json, say
 from curricle.core.errors import InputError
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 EXIT_CODES = {"accept": 0, "reject": 1, "undecided": 3}
 _TASKS_SHOWN = 20
 _NAME_CHARACTERS = 200
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(compare)
 
 
 def compare(
@@ -48,16 +44,16 @@ def compare(
     allow_undecided: Annotated[
         bool, typer.Option("--allow-undecided", help="Exit with 0 when undecided, unless blanks could hide a reject.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: options.AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")] = False,
-    format: reading.Format = None,
-    column: reading.Column = None,
-    old_column: reading.OldColumn = None,
-    new_column: reading.NewColumn = None,
-    records: reading.Records = None,
-    where: reading.Where = None,
-    old_where: reading.OldWhere = None,
-    new_where: reading.NewWhere = None,
+    format: options.Format = None,
+    column: options.Column = None,
+    old_column: options.OldColumn = None,
+    new_column: options.NewColumn = None,
+    records: options.Records = None,
+    where: options.Where = None,
+    old_where: options.OldWhere = None,
+    new_where: options.NewWhere = None,
 ) -> None:
     """Say whether NEW is really better than OLD, and which tasks broke or were fixed.
 
@@ -71,12 +67,11 @@ def compare(
     if as_json and markdown:
         raise InputError("Give --json or --markdown, not both.")
     old_options, new_options = (
-        reading.options(format, [*(column or ()), *(columns or ())], records, [*(where or ()), *(wanted or ())])
+        options.reading(format, [*(column or ()), *(columns or ())], records, [*(where or ()), *(wanted or ())])
         for columns, wanted in ((old_column, old_where), (new_column, new_where))
     )
-    same_measure = "score" in (
-        reading.options(None, [*(old_column or ()), *(new_column or ())], None, None)["columns"] or ()
-    )
+    one_sided = options.reading(None, [*(old_column or ()), *(new_column or ())], None, None)
+    same_measure = "score" in (one_sided["columns"] or ())
     sides = read_sides(old, new, (old_options, new_options), lower_is_better=lower_is_better, same_measure=same_measure)
     rule = gate.Rule(alpha, final, max_broken, pass_mark, lower_is_better)
     comparison = gate.compare(sides.old.scores, sides.new.scores, **asdict(rule))
@@ -121,10 +116,8 @@ def _facts(result: "Comparison", rule: "Rule", as_name: Callable[[str], str]) ->
     complete = round(result.coverage * result.tasks)
     yield "Coverage", f"{complete} of {result.tasks} tasks have all their scores, from {result.rollouts} rollouts"
     if result.coverage < 1:
-        yield (
-            "Worst case",
-            f"{result.worst_case:+.3f}, best case {result.best_case:+.3f}, whatever the missing scores are",
-        )
+        ends = f"{result.worst_case:+.3f}, best case {result.best_case:+.3f}"
+        yield "Worst case", f"{ends}, whatever the missing scores are"
     yield "Broken", listing(result.broken)
     yield "Fixed", listing(result.fixed)
     if result.unchecked:

@@ -10,9 +10,15 @@ from typing import Annotated
 
 import typer
 
-from curricle.cli.pattern_ingest import AsJson, Run
+from curricle.cli.options import AsJson, Run
 from curricle.cli.terminal import print_json, say
 from curricle.core.errors import InputError
+from curricle.curriculum.candidates import best_so_far, find_candidate, stored_harness
+from curricle.execution.folders import write_harness
+from curricle.report import export as tables
+from curricle.report.files import new_folder, writing
+from curricle.store.database import Database
+from curricle.store.events import read_events
 
 
 class What(StrEnum):
@@ -28,10 +34,6 @@ class Format(StrEnum):
 
 _SUFFIXES = {".csv": Format.csv, ".jsonl": Format.jsonl, ".ndjson": Format.jsonl, "": Format.jsonl}
 _log = logging.getLogger("curricle")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(export)
 
 
 def export(
@@ -59,12 +61,6 @@ def export(
 
 
 def _export_harness(run: Path, given: str | None, output: Path, as_json: bool) -> None:
-    from curricle.curriculum.candidates import best_so_far, find_candidate, stored_harness
-    from curricle.execution.folders import write_harness
-    from curricle.report.files import new_folder
-    from curricle.store.database import Database
-    from curricle.store.events import read_events
-
     with Database.read(run) as database:
         name = find_candidate(database, best_so_far(read_events(database)) if given is None else given)
         harness = stored_harness(database, name)
@@ -79,10 +75,6 @@ def _export_harness(run: Path, given: str | None, output: Path, as_json: bool) -
 
 
 def _export_rows(what: What, run: Path, output: Path | None, format: Format | None, traces: bool) -> None:
-    from curricle.report import export as tables
-    from curricle.report.files import writing
-    from curricle.store.database import Database
-
     if traces and what is What.decisions:
         raise InputError("Decisions have no traces. Leave out --traces, or export rollouts.")
     if (format := format or _SUFFIXES.get(output.suffix.lower() if output else "")) is None:

@@ -7,10 +7,7 @@ from typing import Annotated
 import typer
 
 from curricle.cli.terminal import say
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(init)
+from curricle.project import CONFIG_NAME
 
 
 def init(
@@ -22,7 +19,6 @@ def init(
     label_column: Annotated[str, typer.Option(help="The column of --data that holds the label.")] = "label",
 ) -> None:
     """Write a working starter project to edit."""
-    from curricle.project.config import FILE_NAME
     from curricle.project.init import write_starter
 
     sizes = write_starter(folder, data, text_column, label_column)
@@ -30,4 +26,4 @@ def init(
         f"Wrote {folder}: a guide that routes texts to {sizes['labels']} labels, with {sizes['train']:,} training "
         f"scenarios, {sizes['validation']:,} validation tasks and {sizes['test']:,} test tasks."
     )
-    say(f"Next: curricle run {shlex.quote(str(folder / FILE_NAME))}")
+    say(f"Next: curricle run {shlex.quote(str(folder / CONFIG_NAME))}")

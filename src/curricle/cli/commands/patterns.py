@@ -7,19 +7,19 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from curricle.cli import pattern_tables as tables
-from curricle.cli.pattern_ingest import AsJson, Run, ingest
+from curricle.cli.options import AsJson, Run
 from curricle.cli.terminal import print_json, say
 from curricle.core.errors import InputError
 from curricle.core.records import Rating
-
-if TYPE_CHECKING:
-    from curricle.patterns.editor import PatternEditor
-    from curricle.patterns.views import PatternViews
+from curricle.patterns.editor import PatternEditor
+from curricle.patterns.views import PatternViews
+from curricle.report.files import writing
+from curricle.store.database import Database
 
 Id = Annotated[str, Argument(metavar="PATTERN", help="A pattern's id, or the start of it.")]
 Ids = Annotated[list[str], Argument(metavar="PATTERN...", help="Pattern ids, or their starts.")]
@@ -29,14 +29,6 @@ Rationale = Annotated[str, Option(help="Why, for the record.")]
 Description = Annotated[str | None, Option(help="What the label leaves out.")]
 
 _NO_PATTERNS = "No patterns to show. `curricle patterns list --all` includes muted ones."
-
-
-def register(app: Typer) -> None:
-    group = Typer(no_args_is_help=True, rich_markup_mode=None, help="Find out why an agent fails, and steer a run.")
-    commands = (ingest, list_, show, score, scenarios, history, export, register_, tag, rate, decide)
-    for command in (*commands, merge, split, rename, mute):
-        group.command(command.__name__.rstrip("_"))(command)
-    app.add_typer(group, name="patterns")
 
 
 def list_(
@@ -101,19 +93,16 @@ def export(
     as_json: Annotated[bool, Option("--json", help="Changes nothing: an export is always JSON.")] = False,
 ) -> None:
     """Print the whole registry as JSON."""
-    from curricle.store.database import FILE_NAME
-
-    if output and output.name.startswith(FILE_NAME):
-        raise InputError(f"{output} is named like a run's own file. Choose another --output.")
     with _views(run) as views:
         registry = views.export()
     if output:
-        output.write_text(json.dumps(registry, indent=2) + "\n", encoding="utf-8")
+        with writing(output) as file:
+            file.write(json.dumps(registry, indent=2) + "\n")
     else:
         print_json(registry)
 
 
-def register_(
+def register(
     label: Annotated[str, Argument(metavar="LABEL")], run: Run, description: Description = None, as_json: AsJson = False
 ) -> None:
     """Add a pattern of your own, and print its id."""
@@ -168,10 +157,6 @@ def decide(
     as_json: AsJson = False,
 ) -> None:
     """Decide what the run's next step does."""
-    from curricle.patterns.editor import PatternEditor
-    from curricle.patterns.views import PatternViews
-    from curricle.store.database import Database
-
     with Database.read(run) as database:
         pulled = next(iter(PatternEditor(database).decide(action, pattern, rationale)), None)
         if database.kind == "ingest":
@@ -220,20 +205,17 @@ def mute(
     _print(_edit(run, lambda editor: editor.mute(patterns, not undo)), as_json, tables.print_patterns)
 
 
+COMMANDS = (list_, show, score, scenarios, history, export, register, tag, rate, decide, merge, split, rename, mute)
+
+
 @contextmanager
 def _views(run: Path) -> Iterator[PatternViews]:
-    from curricle.patterns.views import PatternViews
-    from curricle.store.database import Database
-
     with Database.read(run) as database, database.transaction(writes=False):
         yield PatternViews(database)
 
 
 def _edit(run: Path, change: Callable[[PatternEditor], Sequence[str]]) -> list[dict[str, Any]]:
     """Make an edit, and return the patterns that it affected as they are now."""
-    from curricle.patterns.editor import PatternEditor
-    from curricle.store.database import Database
-
     with Database.read(run) as database:
         affected = change(PatternEditor(database))
     with _views(run) as views:

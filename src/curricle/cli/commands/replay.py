@@ -2,18 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from curricle.cli.options import AsJson
 from curricle.cli.terminal import console, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from curricle.evaluation.validation.replay import Replay
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(replay)
 
 
 def replay(
@@ -21,7 +15,7 @@ def replay(
     fraction: Annotated[float, typer.Option(help="The share of the tasks that each candidate may spend.")] = 0.2,
     method: Annotated[list[str] | None, typer.Option(help="Replay only this method. May be repeated.")] = None,
     seeds: Annotated[int, typer.Option(help="How many times to replay each method.")] = 10,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show what each validation method would have spent and chosen on a past run.
 
@@ -41,11 +35,7 @@ def replay(
         )
     if as_json:
         print_json(asdict(result))
-    else:
-        _describe(result)
-
-
-def _describe(result: "Replay") -> None:
+        return
     say(
         f"{result.candidates} candidates, {result.tasks} tasks. Best on record: {result.best} ({result.best_score:.3f})"
     )

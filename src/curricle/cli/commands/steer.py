@@ -1,4 +1,4 @@
-"""curricle finish, keep, drop, pin and failures"""
+"""curricle finish, keep, drop, pin, failures, exclude and include"""
 
 from __future__ import annotations
 
@@ -9,36 +9,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from curricle.cli.briefs import print_examples
-from curricle.cli.closing import finished_as_json, print_closing
-from curricle.cli.commands.ask_tell import Config, searching
-from curricle.cli.pattern_ingest import AsJson
+from curricle.cli.options import AsJson, Config, Rollouts, Run, Usd
+from curricle.cli.progress import resumable, watching
 from curricle.cli.terminal import print_json, say
 from curricle.core.wording import counted
+from curricle.store import exclusions
+from curricle.store.database import Database
 
 if TYPE_CHECKING:
-    from curricle.core.records import Event
     from curricle.curriculum.steering import Steering
 
 CandidateId = Annotated[str, typer.Argument(help="Its id, or the start of it. `curricle candidates` lists them.")]
 Reason = Annotated[str, typer.Option(help="Why. Later briefs and the report show it.")]
+Scenarios = Annotated[list[str], typer.Argument(metavar="SCENARIO...", help="Ids of training scenarios.")]
+ExclusionReason = Annotated[str, typer.Option(help="Why. The report shows it.")]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (finish, keep, drop, pin, failures):
-        app.command()(command)
-
-
-def finish(
-    config: Config = Path(),
-    rollouts: Annotated[int | None, typer.Option(help="The budget of rollouts, in place of the config's.")] = None,
-    usd: Annotated[float | None, typer.Option(help="The dollar ceiling, in place of the config's.")] = None,
-    as_json: AsJson = False,
-) -> None:
+def finish(config: Config = Path(), rollouts: Rollouts = None, usd: Usd = None, as_json: AsJson = False) -> None:
     """End the search now: choose the winner, test it and write it. A higher budget carries it on."""
-    with searching(config) as (path, watcher):
+    with resumable(), watching() as watcher:
+        from curricle.cli.closing import finished_as_json, print_closing
         from curricle.project import handover
 
-        finished = handover.finish(path, watcher, rollouts, usd)
+        finished = handover.finish(config, watcher, rollouts, usd)
     print_json(finished_as_json(finished)) if as_json else print_closing(finished)
 
 
@@ -72,11 +65,10 @@ def failures(
     as_json: AsJson = False,
 ) -> None:
     """Print every recorded failure of the open brief's pattern. It is free, but they can then test no patch."""
-    with searching(config) as (path, watcher):
-        from curricle.cli.briefs import failures_as_json
+    with resumable(), watching() as watcher:
         from curricle.project import handover
 
-        found = failures_as_json(handover.failures(path, watcher, pattern))
+        found = handover.failures(config, watcher, pattern)
     if as_json:
         print_json({"failures": found})
         return
@@ -85,19 +77,27 @@ def failures(
     print_examples(found, "Since mended, or failing in another way:", failing)
 
 
+def exclude(scenarios: Scenarios, run: Run, reason: ExclusionReason = "") -> None:
+    """Keep mislabelled training scenarios out of the search, from its next step on."""
+    with Database.read(run) as database:
+        exclusions.exclude(database, scenarios, reason)
+    say(f"Excluded {counted(len(set(scenarios)), 'scenario')}. `curricle include` undoes it.")
+
+
+def include(scenarios: Scenarios, run: Run, reason: ExclusionReason = "") -> None:
+    """Let excluded scenarios back into the search."""
+    with Database.read(run) as database:
+        exclusions.include(database, scenarios, reason)
+    say(f"Let {counted(len(set(scenarios)), 'scenario')} back in.")
+
+
 def _steer(config: Path, act: Callable[[Steering], None], *, spends: bool = False) -> dict[str, Any]:
     """Gives the data of the last event of each kind."""
-    told: dict[str, Any] = {}
-    with searching(config) as (path, watcher):
+    with resumable(), watching() as watcher:
         from curricle.project import handover
 
-        def follow(event: Event) -> None:
-            told[event.kind] = event.data
-            watcher(event)
-
-        with handover.steering(path, follow, spends=spends) as steering:
-            act(steering)
-    return told
+        handover.steer(config, watcher, act, spends=spends)
+    return watcher.latest
 
 
 def _print_overruled(told: dict[str, Any], as_json: bool) -> None:

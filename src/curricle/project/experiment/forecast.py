@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from curricle.core.errors import InputError
 from curricle.core.records import Setup
 from curricle.curriculum import allocation
+from curricle.project.config import errors_begin
 from curricle.project.experiment import plain_gepa
 from curricle.project.experiment.plan import Method, Plan
 
@@ -44,15 +44,13 @@ def forecast(plan: Plan, setup: Setup) -> list[Line]:
 def _line(plan: Plan, setup: Setup, method: Method, budget: int, test: int) -> Line:
     settings, runs = method.settings.resolved(), len(plan.seeds)
     rollouts = int(allocation.affordable(settings, budget, plan.max_usd))
-    try:
+    with errors_begin(f"Method {method.name!r}:"):
         if method.plain_gepa:
             plain_gepa.check_budget(setup, settings, rollouts)
             patches = plain_gepa.expected_patches(setup, settings, rollouts)
         else:
             allocation.check_budget(setup, settings, budget, plan.max_usd)
             patches = allocation.expected_patches(setup, settings, budget, plan.max_usd) or 0
-    except InputError as error:
-        raise InputError(f"Method {method.name!r}: {error}") from None
     usd = None
     if settings.usd_per_rollout is not None and settings.usd_per_patch is not None:
         search = rollouts * settings.usd_per_rollout + patches * settings.usd_per_patch

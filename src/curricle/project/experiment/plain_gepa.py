@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -20,6 +20,7 @@ from curricle.curriculum.settings import Settings
 from curricle.execution.budget import Limits
 from curricle.execution.ledger import Ledger
 from curricle.project.experiment.problem import Problem
+from curricle.project.run import OnEvent
 from curricle.store.database import Database
 from curricle.store.events import add_event, supersede_events
 from curricle.store.inputs import has_scores
@@ -45,9 +46,7 @@ def expected_patches(setup: Setup, settings: Settings, rollouts: float) -> int:
     return max(round((rollouts - len(setup.validation)) / (2 * settings.batch_size + len(setup.validation) / 2)), 1)
 
 
-def search(
-    problem: Problem, settings: Settings, limits: Limits, run_dir: Path, on_event: Callable[[Event], None]
-) -> Harness:
+def search(problem: Problem, settings: Settings, limits: Limits, run_dir: Path, on_event: OnEvent) -> Harness:
     database, setup, settings = identity.open_run(run_dir, problem.setup, settings)
     with database:
         if has_scores(database) and database.meta("optimizer") != "gepa":
@@ -87,12 +86,7 @@ def _halting() -> Iterator[None]:
 
 class _Adapter:
     def __init__(
-        self,
-        database: Database,
-        problem: Problem,
-        settings: Settings,
-        limits: Limits,
-        on_event: Callable[[Event], None],
+        self, database: Database, problem: Problem, settings: Settings, limits: Limits, on_event: OnEvent
     ) -> None:
         setup, propose = problem.setup, problem.propose
         self.ledger = Ledger(database, setup.runner, settings, limits, problem.chunk_size)

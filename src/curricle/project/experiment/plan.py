@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from curricle.core.errors import InputError, suggest
 from curricle.curriculum.settings import Settings
-from curricle.project.config import BudgetTable, Config, Count, TestTable, read_config, read_settings, search_keys
+from curricle.project.config import SEARCH_KEYS, Config, Count, RunTables, errors_begin, read_config, read_settings
 from curricle.project.run import run_folder
 from curricle.readers.config import read_toml
 from curricle.readers.config_tables import Table, known_keys
@@ -61,16 +61,6 @@ class ExperimentTable(Table):
         if len({name.casefold() for name in self.methods}) < len(self.methods):
             raise ValueError("two methods differ only in letter case. Rename one.")
         return self
-
-
-class _Overlay(Table):
-    """An experiment whose problem is described elsewhere."""
-
-    run_dir: str | None = None
-    budget: BudgetTable = BudgetTable()
-    search: dict[str, Any] = Field(default={})
-    test: TestTable = TestTable()
-    experiment: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -123,10 +113,8 @@ class Plan:
 def read_plan(path: Path, project: Path | None = None, seeds: int | None = None) -> Plan:
     """`project` and `seeds` replace the config's own."""
     document = read_toml(path)
-    try:
+    with errors_begin(f"{path}:"):
         raw = known_keys(document, Config.model_fields).get("experiment")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     if not isinstance(raw, dict):
         raise InputError(
             f"{path} has no [experiment]. Add a table for each method, such as [experiment.methods.default]."
@@ -135,16 +123,14 @@ def read_plan(path: Path, project: Path | None = None, seeds: int | None = None)
     if project and not table.project:
         raise InputError(f"--project replaces experiment.project, which {path} does not set.")
     source = project or (path.parent / table.project if table.project else path)
-    own: Config | _Overlay
     if table.project or table.problem:
-        own = _Overlay.parse(document, f"{path}, which takes its harness and tasks from elsewhere")
+        own = RunTables.parse(document, f"{path}, which takes its harness and tasks from elsewhere")
         config = None if table.problem else read_config(source)
     else:
         own = config = Config.parse(document, str(path))
     base = config or own
-    shared = _search_table(base.search, source) | _search_table(own.search, path)
     prices = config.prices() if config else {}
-    methods = [_method(name, keys, shared, prices, path) for name, keys in table.methods.items()]
+    methods = [_method(name, keys, base.search | own.search, prices, path) for name, keys in table.methods.items()]
     if len({method.settings.score_range for method in methods}) > 1:
         raise InputError(f"{path}: the methods differ in score_range. Set it once, under [search].")
     rollouts = own.budget.rollouts or base.budget.rollouts
@@ -166,19 +152,10 @@ def read_plan(path: Path, project: Path | None = None, seeds: int | None = None)
     )
 
 
-def _search_table(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    try:
-        return known_keys(table, search_keys())
-    except InputError as error:
-        raise InputError(f"{path}: in [search], {error}") from None
-
-
 def _method(name: str, table: dict[str, Any], shared: dict[str, Any], prices: dict[str, Any], path: Path) -> Method:
     where = f"{path}: in [experiment.methods.{name}]"
-    try:
-        keys = known_keys(table, {*search_keys(), "optimizer"} - {"seed"})
-    except InputError as error:
-        raise InputError(f"{where}, {error}") from None
+    with errors_begin(f"{where},"):
+        keys = known_keys(table, {*SEARCH_KEYS, "optimizer"} - {"seed"})
     if (optimizer := str(keys.pop("optimizer", "curricle")).lower()) not in _OPTIMIZERS:
         raise InputError(f"{where}, there is no optimizer {optimizer!r}. {suggest(optimizer, _OPTIMIZERS)}")
     if optimizer == "gepa":

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from curricle.project.experiment.outcome import Outcome
-from curricle.project.experiment.summary import Row, grouped
+from curricle.project.experiment.summary import Outcome, Row, grouped
 
 _MARKERS = "os^D"
 _LINES = ("-", "--", ":", "-.")
@@ -30,25 +28,20 @@ def draw(outcomes: Sequence[Outcome], rows: Sequence[Row], path: Path) -> None:
             axes.plot(grid, 100 * _mean_curve(runs[method], grid), color=colour, linestyle=_LINES[cycle])
             axes.set(title=f"Validation, optimistic ({budget:,} rollouts)", xlabel="Rollouts spent", xlim=(0, budget))
         own = sorted((row for row in rows if row.method == method), key=lambda row: row.budget)
-        shift = (
-            (number - (len(methods) - 1) / 2) * max(groups) * 0.15 / len(methods)
-        )  # So that the bars do not overlap.
+        # So that the bars do not overlap.
+        shift = (number - (len(methods) - 1) / 2) * max(groups) * 0.15 / len(methods)
         places = [row.budget + shift for row in own]
         style = {"color": colour, "marker": _MARKERS[cycle], "linestyle": _LINES[cycle]}
         handles += test.plot(places, [100 * row.test.mean for row in own], **style)
         for place, row in zip(places, own, strict=True):
             if row.test.low is not None and row.test.high is not None:
                 test.vlines(place, 100 * row.test.low, 100 * row.test.high, color=colour)
-    handles.append(_seed_line(test, outcomes))
+    seed_score = np.mean([outcome.test.mean - outcome.gain.mean for outcome in outcomes])
+    handles.append(test.axhline(100 * float(seed_score), color="grey", linewidth=1, linestyle="--"))
     test.set(title="Test, with 95% intervals", xlabel="Budget in rollouts", xticks=list(groups))
     searches[0].set_ylabel("Score in points")
     figure.legend(handles, [*methods, "seed harness"], loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=130)
-
-
-def _seed_line(axes: Axes, outcomes: Sequence[Outcome]) -> object:
-    level = np.mean([outcome.test.mean - outcome.gain.mean for outcome in outcomes])
-    return axes.axhline(100 * float(level), color="grey", linewidth=1, linestyle="--")
 
 
 def _mean_curve(runs: Sequence[Outcome], grid: np.ndarray) -> np.ndarray:

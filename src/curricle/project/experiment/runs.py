@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from curricle.core.errors import InputError
 from curricle.core.items import fingerprint, splits
@@ -21,17 +24,17 @@ from curricle.execution.budget import Limits
 from curricle.execution.folders import unwritable, write_harness
 from curricle.execution.ledger import Ledger
 from curricle.gepa import optimize as on_gepa
+from curricle.project.config import errors_begin
 from curricle.project.experiment import plain_gepa, plot
-from curricle.project.experiment.outcome import Outcome, save_outcome, saved_outcome
 from curricle.project.experiment.plan import Plan, Run
 from curricle.project.experiment.problem import Problem
-from curricle.project.experiment.summary import Row
+from curricle.project.experiment.summary import Outcome, Row
 from curricle.project.experiment.tables import diagnostic_sheet, score_sheet
-from curricle.project.run import has_begun, stopping_if_broken
+from curricle.project.run import OnEvent, has_begun, stopping_if_broken
 from curricle.report.account import Account, Estimate
 from curricle.store.database import Database
 
-OnEvent = Callable[[Event], None]
+_OUTCOME = TypeAdapter(Outcome)
 
 
 def check(plan: Plan, problem: Problem) -> None:
@@ -40,10 +43,8 @@ def check(plan: Plan, problem: Problem) -> None:
         raise InputError("An experiment compares test scores, and there are no test tasks. Add some.")
     for method in plan.methods:
         rollouts = None if method.plain_gepa else max(plan.budgets)  # The forecast holds plain GEPA to its own least.
-        try:
+        with errors_begin(f"Method {method.name!r}:"):
             check_search(problem.setup, method.settings.resolved(), Limits(rollouts, plan.max_usd))
-        except InputError as error:
-            raise InputError(f"Method {method.name!r}: {error}") from None
 
 
 def carry_out(plan: Plan, run: Run, problem: Problem, on_event: OnEvent) -> Outcome:
@@ -54,26 +55,22 @@ def carry_out(plan: Plan, run: Run, problem: Problem, on_event: OnEvent) -> Outc
     # A JSON file may be the rollouts' own cache.
     code = sorted((name, part) for name, part in setup.evaluator.items() if WRITTEN_AT not in part)
     identity = digest([setup.seed, items, run.settings.resolved().deciding(), limits, *code])
-    if saved := saved_outcome(run.folder, identity):
-        return replace(saved, method=run.method.name)
-    try:
+    file = run.folder / "outcome.json"
+    with suppress(OSError, ValidationError):  # Without the file, opening the run again gives the same outcome.
+        if (saved := _OUTCOME.validate_json(file.read_bytes())).fingerprint == identity:
+            return replace(saved, method=run.method.name)
+    with errors_begin(f"{run}:"):
         best = _search(plan, run, problem, on_event)
-    except InputError as error:
-        raise InputError(f"{run}: {error}") from None
     with Database.read(run.folder) as database:
         account = Account(database).totals
     if plan.config and not unwritable(best):
         shutil.rmtree(run.folder / "best", ignore_errors=True)
         write_harness(best, run.folder / "best")
     # One store for each test set and evaluator, so that the seed, or a winner that two runs share, is tested once.
-    store = (
-        plan.folder
-        / ".tests"
-        / digest([setup.seed, items["test"], run.settings.score_range, plan.factory and run.seed, *code])
-    )
-    test, gain, repeats = _test(problem, best, run, store, plan.test_repeats, on_event)
+    store = digest([setup.seed, items["test"], run.settings.score_range, plan.factory and run.seed, *code])
+    test, gain, repeats = _test(problem, best, run, plan.folder / ".tests" / store, plan.test_repeats, on_event)
     outcome = Outcome(run.method.name, run.budget, run.seed, test, gain, repeats, account, identity)
-    save_outcome(outcome, run.folder)
+    file.write_bytes(_OUTCOME.dump_json(outcome))
     return outcome
 
 

@@ -1,4 +1,4 @@
-"""Each method's runs, summed up over seeds."""
+"""What each run came to, and each method's runs summed up over seeds."""
 
 from __future__ import annotations
 
@@ -10,8 +10,20 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from curricle.project.experiment.outcome import Outcome
-from curricle.report.account import Estimate
+from curricle.report.account import Estimate, Totals
+
+
+@dataclass(frozen=True)
+class Outcome:
+    method: str
+    budget: int
+    seed: int
+    test: Estimate
+    gain: Estimate
+    test_runs: list[float]
+    account: Totals
+    fingerprint: str
+    """Of the problem, the settings and the limits. While it holds, the run need not be opened again."""
 
 
 @dataclass(frozen=True)

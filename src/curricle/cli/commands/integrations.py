@@ -1,18 +1,40 @@
-"""`curricle autosaddler`."""
+"""curricle gaia2 setup, terminal-bench setup and autosaddler"""
 
 from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from curricle.cli.terminal import say
 
+if TYPE_CHECKING:
+    from curricle.agent_benchmarks.tools import Tool
 
-def register(app: typer.Typer) -> None:
-    app.command()(autosaddler)
+Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter to build the environment on.")]
+
+
+def set_up_are(python: Python = None) -> None:
+    """Install Meta's Agents Research Environments (ARE) in an environment of its own."""
+    from curricle.gaia2._are import ARE
+
+    _install(ARE, python)
+
+
+def set_up_harbor(python: Python = None) -> None:
+    """Install Harbor in an environment of its own. It needs Python 3.12, which uv fetches if there is none."""
+    from curricle.terminal_bench._harbor import HARBOR
+
+    _install(HARBOR, python)
+
+
+def _install(tool: Tool, python: str | None) -> None:
+    if not tool.is_installed:
+        say(f"Installing {tool.name} {tool.version}. This takes a minute or two.")
+    tool.install(python)
+    say(f"{tool.name} {tool.version} is ready in {tool.folder}")
 
 
 def autosaddler(

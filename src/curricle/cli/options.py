@@ -1,15 +1,32 @@
-"""The options that say how to read a file of results, shared by `compare` and `patterns ingest`."""
+"""The arguments and options that several commands share."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from curricle.core.errors import InputError
+from curricle.project import CONFIG_NAME
 
 if TYPE_CHECKING:
     from curricle.readers.options import ReadOptions
 
+
+def find_config(path: Path | None) -> Path | None:
+    """A project's folder stands for its config file."""
+    return path and (path / CONFIG_NAME if path.is_dir() else path).absolute()
+
+
+Config = Annotated[
+    Path, Argument(callback=find_config, help="The config file, or the folder that holds curricle.toml.")
+]
+Rollouts = Annotated[int | None, Option(help="The budget of rollouts, in place of the config's.")]
+Usd = Annotated[float | None, Option(help="The dollar ceiling, in place of the config's.")]
+Run = Annotated[Path, Option("--run", metavar="DIR", envvar="CURRICLE_RUN", help="The run folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON for programs.")]
+
+# How to read a file of results.
 Format = Annotated[str | None, Option("--format", metavar="NAME", help="The format, if detection gets it wrong.")]
 Column = Annotated[
     list[str] | None,
@@ -28,7 +45,7 @@ OldWhere = Annotated[list[str] | None, Option("--old-where", metavar="NAME=VALUE
 NewWhere = Annotated[list[str] | None, Option("--new-where", metavar="NAME=VALUE", help="--where for NEW alone.")]
 
 
-def options(
+def reading(
     format: str | None, columns: Iterable[str] | None, records: str | None, where: Iterable[str] | None
 ) -> "ReadOptions":
     wanted: dict[str, list[str]] = {}
