@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -52,7 +52,7 @@ class Database:
     def __init__(self, path: Path | None, lock: FileLock | None = None) -> None:
         self.path = path
         self._lock = lock
-        self._is_copy = False
+        self._is_copy = self._is_writing = False
         self._mutex = threading.RLock()
         with self._explained():
             self._connection = sqlite3.connect(
@@ -67,7 +67,7 @@ class Database:
         `check` is shown an existing run before anything is written, so that a refusal leaves the file as it was.
         """
         database = cls(None) if folder is None else cls(Path(folder, FILE_NAME), _take_lock(Path(folder)))
-        with database._closed_on_error():
+        try:
             if found := database._check_format():
                 if kind == "search":
                     database._check_integrity()
@@ -78,11 +78,11 @@ class Database:
                     with nullcontext(database) if found == FORMAT_VERSION else database._upgraded_copy() as run:
                         check(run)
             database.query("PRAGMA journal_mode = WAL")
-            try:
-                database._migrate(kind)
-            except BaseException:
-                database.close()  # Back to a single file, as it was.
-                raise
+            database._is_writing = True
+            database._migrate(kind)
+        except BaseException:
+            database.close()
+            raise
         return database
 
     @classmethod
@@ -95,14 +95,14 @@ class Database:
             raise StoreError(
                 f"There is no run in {Path(folder).absolute()}. Give the folder that holds {FILE_NAME}{example}."
             )
-        database = cls(path)
-        with database._closed_on_error():
-            if database._check_format() == 0:
+        with ExitStack() as closing:
+            database = closing.enter_context(cls(path))
+            if not (found := database._check_format()):
                 raise StoreError(f"The run in {folder} has recorded nothing yet. Start it, or wait for it.")
-            if database._check_format() == FORMAT_VERSION:
-                return database
-            with database:
+            if found < FORMAT_VERSION:
                 return database._upgraded_copy()
+            closing.pop_all()
+        return database
 
     @property
     def kind(self) -> RunKind:
@@ -142,13 +142,9 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
-            try:
+            with self._connection:
                 self._connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield
-                self._connection.commit()
-            except BaseException:
-                self._connection.rollback()
-                raise
 
     def meta(self, key: str) -> Any:
         rows = self.query("SELECT value FROM meta WHERE key = ?", [key])
@@ -174,7 +170,7 @@ class Database:
 
     def close(self) -> None:
         with self._mutex:
-            if self._lock is not None:
+            if self._is_writing:
                 # Back to a single file, which also opens on a read-only disk. An open reader prevents it, harmlessly.
                 with suppress(sqlite3.Error):
                     self._connection.execute("PRAGMA busy_timeout = 0")
@@ -226,18 +222,13 @@ class Database:
             return
         scripts = sorted((files(__package__) / "sql").iterdir(), key=lambda file: file.name)
         sql = "\n".join(file.read_text(encoding="utf-8") for file in scripts if int(file.name.split("_")[0]) > found)
-        with self._mutex, self._explained():
-            try:
-                self._connection.executescript(
-                    f"BEGIN IMMEDIATE; {sql}\n INSERT OR IGNORE INTO meta VALUES ('kind', '\"{kind}\"');"
-                    f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
-                )
-                if found == 1:
-                    format_1.upgrade(self._connection)
-                self._connection.commit()
-            except BaseException:
-                self._connection.rollback()
-                raise
+        with self._mutex, self._explained(), self._connection:
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {sql}\n INSERT OR IGNORE INTO meta VALUES ('kind', '\"{kind}\"');"
+                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+            )
+            if found == 1:
+                format_1.upgrade(self._connection)
 
     def _upgraded_copy(self) -> Self:
         """In memory, so that looking at an older run needs no right to write and leaves the file as it was."""
@@ -247,16 +238,6 @@ class Database:
         copy._migrate(copy.kind)
         copy.path, copy._is_copy = self.path, True
         return copy
-
-    @contextmanager
-    def _closed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self._connection.close()
-            if self._lock is not None:
-                self._lock.release()
-            raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
