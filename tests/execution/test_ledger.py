@@ -60,7 +60,8 @@ def varied(number):
 def standing(ledger):
     budget = ledger.budget
     prices = [(price.count, price.mean, price.typical) for price in (budget.rollout_price, budget.patch_price)]
-    return budget.spent, round(budget.usd, 9), budget.left, prices, dict(ledger.unavailable), dict(ledger.harnesses)
+    unavailable = set(ledger._tally.unavailable)
+    return budget.spent, round(budget.usd, 9), budget.left, prices, unavailable, dict(ledger.harnesses)
 
 
 def take_step(ledger, step, numbers):
@@ -116,14 +117,18 @@ def test_a_test_is_paid_for_once_and_its_cost_includes_earlier_winners():
     assert cost_of_tests(database) == (ledger.test_rollouts, ledger.test_usd) == (8, 4) and not ledger.budget.spent
 
 
-def test_an_item_that_was_given_up_can_come_back():
+def test_an_item_that_was_given_up_costs_one_try_and_can_come_back():
     database = Database.write(None, "search")
     first = opened(varied, database)
     assert run(first, slice(4)) == [1, 1, 1, None]
     first.settle()
-    later = opened(lambda number: Rollout(1), database, step=1)
-    assert later.unavailable == {("train", "3"): 0}
-    assert run(later, slice(3, 4)) == [1] and not later.unavailable
+    still_down = opened(varied, database, step=1)
+    assert run(still_down, slice(3, 4)) == [None] and still_down.budget.spent == first.budget.spent + 1
+    still_down.settle()
+    answers = iter([Rollout(1), Rollout(None, "No sandbox."), Rollout(1)])
+    later = opened(lambda number: next(answers), database, step=2)
+    assert run(later, slice(3, 4)) == [1]
+    assert run(later, slice(3, 4)) == [1], "once it has scored, its outages are retried again"
 
 
 @pytest.mark.parametrize("slots", [1, 4])

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -70,15 +70,11 @@ def _project_folder(original: Path, archive: bytes) -> Path:
         return folder
 
 
-@dataclass(frozen=True)
-class _OnWorker:
-    run_one: RunOne
-
-    def __call__(self, harness: Harness, item: Item) -> Rollout:
-        try:
-            return self.run_one(harness, item)
-        except KeyboardInterrupt:
-            return Rollout(None, "The worker was shut down during the rollout.")
+def _on_worker(run_one: RunOne, harness: Harness, item: Item) -> Rollout:
+    try:
+        return run_one(harness, item)
+    except KeyboardInterrupt:
+        return Rollout(None, "The worker was shut down during the rollout.")
 
 
 class _Connected(Executor):
@@ -143,7 +139,7 @@ def dask_runner(run_one: RunOne, address: str, slots: int | None, folder: Path) 
             raise InputError(f"curricle is not installed on the worker {missing[0]}. Install it on every worker.")
         executor = stack.enter_context(_Connected(client))
         lost = (KilledWorker, ClosedClientError, CommClosedError)
-        yield PoolRunner(_OnWorker(run_one), slots or sum(client.nthreads().values()), executor, lost)
+        yield PoolRunner(partial(_on_worker, run_one), slots or sum(client.nthreads().values()), executor, lost)
 
 
 def _connect(address: str, slots: int | None, folder: Path, stack: ExitStack) -> Any:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from itertools import count, groupby
 from typing import Any
 
-from curricle.core.errors import InputError, StoreError
+from curricle.core.errors import InputError
+from curricle.core.items import splits
 from curricle.core.records import SEED, Harness, Item, Rollout, Runner, Scored, Setup, Split, digest
 from curricle.execution.budget import Limits
-from curricle.execution.buyer import Buyer, Job
+from curricle.execution.buyer import Buyer
 from curricle.execution.tally import Tally, probe_slot
 from curricle.execution.terms import Terms
 from curricle.store.candidates import CandidateTable
@@ -46,11 +47,6 @@ class Ledger:
         self._settled: dict[str, Any] = {"rollouts": 0, "journal": 0}
 
     @property
-    def unavailable(self) -> Mapping[tuple[Split, str], int]:
-        """The items given up, each with the step. Asking for one again costs one try, and a score takes it off."""
-        return self._tally.unavailable
-
-    @property
     def test_rollouts(self) -> int:
         return cost_of_tests(self.database)[0]
 
@@ -67,9 +63,8 @@ class Ledger:
         self.budget.test_rollouts = 2 * setup.test_repeats * len(setup.test)
         self.candidates = CandidateTable(self.database, setup.seed)
         self.harnesses.update((name, self.candidates.harness(name)) for name in self.table.candidates())
-        self._buyer.know("train", setup.train)
-        self._buyer.know("validation", setup.validation)
-        self._buyer.know("test", setup.test)
+        for split, items in splits(setup).items():
+            self._buyer.know(split, items)
 
     def unsettled(self, *, asked_only: bool = False) -> list[Scored]:
         rows = self.table.scored(self._settled["rollouts"], self._settled.get("but", ()))
@@ -84,9 +79,7 @@ class Ledger:
         self.database.set_meta("settled", self._settled)
 
     def read(self, slot: str) -> Recorded:
-        if (rollout := self.table.read(slot)) is None:
-            raise StoreError(f"{self.database.path} lacks a rollout that it refers to. Restore it from a copy.")
-        return rollout
+        return self.table.read(slot)
 
     def has(self, candidate: str, item: Item, split: Split, repeat: int) -> bool:
         """Whether this rollout is waiting to be read back."""
@@ -113,11 +106,11 @@ class Ledger:
         """
         self.budget.require(len(items))
         self._buyer.know(split, items)
-        jobs = []
+        requests = []
         for item in items:
-            jobs.append(Job(self._next_request(candidate, item, split, purpose), item))
-            self._asked.add(jobs[-1].request.slot)
-        return self._answer(jobs)
+            requests.append(self._next_request(candidate, item, split, purpose))
+            self._asked.add(requests[-1].slot)
+        return self._answer(requests)
 
     def repeat(self, rollouts: Sequence[Scored], occasion: str) -> list[float | None]:
         """New scores for old rollouts, as probes. Those of one occasion are paid for once."""
@@ -127,15 +120,15 @@ class Ledger:
         ]
         scores: dict[str, float | None] = {}
         for _, group in groupby(sorted(requests, key=astuple), key=lambda request: (request.candidate, request.split)):
-            scores |= {new.slot: new.score for new in self._answer([self._buyer.job(request) for request in group])}
+            scores |= {new.slot: new.score for new in self._answer(list(group))}
         return [scores[request.slot] for request in requests]
 
-    def _answer(self, jobs: Sequence[Job]) -> list[Recorded]:
-        probes = [probe for request, _ in jobs if (probe := self._tally.use(probe_slot(request.slot)))]
-        done = {request.slot: answer for request, _ in jobs if (answer := self._read_back(request)) is not None}
-        if pending := [job for job in jobs if job.request.slot not in done]:
+    def _answer(self, requests: Sequence[Request]) -> list[Recorded]:
+        probes = [probe for request in requests if (probe := self._tally.use(probe_slot(request.slot)))]
+        done = {request.slot: answer for request in requests if (answer := self._read_back(request)) is not None}
+        if pending := [request for request in requests if request.slot not in done]:
             done |= self._buyer.buy(pending, self.on_progress, probed=bool(probes) and max(probes).score is not None)
-        return [done[request.slot] for request, _ in jobs]
+        return [done[request.slot] for request in requests]
 
     def hand_in(self, items: Sequence[Item], runs: Sequence[tuple[str, Sequence[Rollout], str]]) -> None:
         """Record training rollouts that the user ran, where the next `run` of these items will find them.

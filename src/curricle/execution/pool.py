@@ -58,7 +58,9 @@ class PoolRunner:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     position = running.pop(future)
                     try:
-                        finished[position] = self._result(future)
+                        finished[position] = future.result()
+                    except self._lost as lost:
+                        finished[position] = Rollout(None, f"The worker was lost ({type(lost).__name__}: {lost}).")
                     except Exception as raised:  # Rollouts in flight are paid for: hand them over first.
                         error = error or raised
                 if finished:
@@ -71,9 +73,3 @@ class PoolRunner:
                 future.cancel()
         if error:
             raise error
-
-    def _result(self, future: Future[Rollout]) -> Rollout:
-        try:
-            return future.result()
-        except self._lost as error:
-            return Rollout(None, f"The worker was lost ({type(error).__name__}: {error}).")

@@ -153,11 +153,12 @@ def run_command(
     """
     child = Child(arguments, cwd, env, subprocess.PIPE, grace)
     process = child.process
-    out, err = _Tail(max_output), _Tail(max_output)
+    out, err = bytearray(), bytearray()
+    kept = max_output + 1  # The extra byte shows that there was more.
     threads = [
         threading.Thread(target=_feed, args=(process.stdin, stdin.encode("utf-8", "replace")), daemon=True),
-        threading.Thread(target=out.drain, args=(process.stdout,), daemon=True),
-        threading.Thread(target=err.drain, args=(process.stderr,), daemon=True),
+        threading.Thread(target=_drain, args=(process.stdout, out, kept), daemon=True),
+        threading.Thread(target=_drain, args=(process.stderr, err, kept), daemon=True),
     ]
     with child.deadline(timeout):
         for thread in threads:
@@ -166,7 +167,8 @@ def run_command(
     child.stop()
     for thread in threads[1:]:
         thread.join(_GRACE_SECONDS)  # A daemon that left the group may keep the pipe open for ever.
-    return Finished(returncode, out.text(), err.text(), child.timed_out, out.seen > max_output)
+    stdout, stderr = (tail[-max_output:].decode("utf-8", "replace") for tail in (out, err))
+    return Finished(returncode, stdout, stderr, child.timed_out, len(out) > max_output)
 
 
 def signal_all() -> list[Child]:
@@ -184,21 +186,11 @@ def interrupt_all() -> None:
         child.stop()
 
 
-class _Tail:
-    def __init__(self, limit: int) -> None:
-        self.seen = 0
-        self._limit = limit
-        self._bytes = bytearray()
-
-    def drain(self, stream: Any) -> None:
-        with stream:
-            while chunk := stream.read1(2**16):
-                self.seen += len(chunk)
-                self._bytes += chunk
-                del self._bytes[: -self._limit]
-
-    def text(self) -> str:
-        return bytes(self._bytes).decode("utf-8", "replace")
+def _drain(stream: Any, tail: bytearray, kept: int) -> None:
+    with stream:
+        while chunk := stream.read1(2**16):
+            tail += chunk
+            del tail[:-kept]
 
 
 def _feed(stream: IO[bytes], data: bytes) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,14 +25,6 @@ class Blame:
     outages: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
 
-    def is_failure(self, reply: Reply) -> bool:
-        return any(re.search(expression, reply.detail) for expression in self.failures)
-
-    def is_outage(self, reply: Reply) -> bool:
-        if self.is_failure(reply):
-            return False
-        return reply.problem == "outage" or any(re.search(expression, reply.detail) for expression in self.outages)
-
 
 @dataclass(frozen=True)
 class UserRollout:
@@ -49,10 +40,11 @@ class UserRollout:
             reply = self._ask(harness, item)
         if reply.problem is None:
             return _as_rollout(reply.value, item)
-        if self.blame.is_outage(reply):
+        certain = _matches(self.blame.failures, reply.detail)
+        if not certain and (reply.problem == "outage" or _matches(self.blame.outages, reply.detail)):
             return Rollout(None, reply.detail)
         kind = Unfinished if reply.problem == "timeout" else Crashed
-        return kind(self.lowest_score, reply.detail, certain=self.blame.is_failure(reply))
+        return kind(self.lowest_score, reply.detail, certain=certain)
 
     def _ask(self, harness: Harness, item: Item) -> Reply:
         if isinstance(self.call, Function):
@@ -61,6 +53,10 @@ class UserRollout:
             request = {"id": item.id, "task": item.data, "harness": texts(harness), "harness_dir": str(folder)}
             reply = self.call(json.dumps(request, default=str) + "\n", {"harness": folder})
         return reply if reply.problem else _parse_output(reply)
+
+
+def _matches(expressions: tuple[str, ...], text: str) -> bool:
+    return any(re.search(expression, text) for expression in expressions)
 
 
 def _parse_output(reply: Reply) -> Reply:
@@ -99,4 +95,4 @@ def _as_rollout(value: Any, item: Item) -> Rollout:
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value)
+    return isinstance(value, int | float) and abs(value) < 1e300  # False for NaN too.

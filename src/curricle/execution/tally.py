@@ -23,11 +23,11 @@ class Tally:
         """The slots of the rollouts counted so far. Tests are left out, so that asking for one again finds it."""
         self.crashes: defaultdict[str, Counter[tuple[Split, str]]] = defaultdict(Counter)
         """For each candidate, the items that it has crashed on. A crash without a score adds the item, as zero."""
-        self.unavailable: dict[tuple[Split, str], int] = {}
-        """The items that were given up and have not run since, with the step in which that last happened."""
+        self.unavailable: set[tuple[Split, str]] = set()
+        """The items that were given up and have not scored since. Asking for one again costs a single try."""
         self.given_up = journal.keys("unavailable")
         self.last_good: dict[bool, Charge] = {}
-        """By whether it was a test."""
+        """The last rollout that worked: of the tests under True, and of the search under False."""
         self._table, self._journal = table, journal
         self._unused: defaultdict[str, list[Charge]] = defaultdict(list)
         self.budget = Budget(journal, limits, settings)
@@ -62,7 +62,7 @@ class Tally:
     def give_up(self, request: Request) -> None:
         self._journal.once("unavailable", request.slot, lambda: (True, 0.0))
         self.given_up.add(request.slot)
-        self.unavailable[request.split, request.item] = request.step
+        self.unavailable.add((request.split, request.item))
 
     def _hold(self, charge: Charge) -> None:
         self._unused[charge.slot].append(charge)
@@ -81,6 +81,6 @@ class Tally:
         if charge.crashed:
             self.crashes[charge.candidate][item] += charge.score is not None
         if charge.score is not None:
-            self.unavailable.pop(item, None)
+            self.unavailable.discard(item)
         elif charge.slot in self.given_up:
-            self.unavailable[item] = charge.step
+            self.unavailable.add(item)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from curricle.core.errors import StoreError
 from curricle.core.records import Rollout, Scored, Split, digest
 from curricle.store import native
 from curricle.store.database import Database, storable, to_json
@@ -45,7 +46,6 @@ class Charge(NamedTuple):
     split: Split
     item: str
     slot: str
-    step: int
     score: float | None
     usd: float
     crashed: bool
@@ -78,7 +78,7 @@ class RolloutTable:
             return None
         return Recorded(rows[0][0], slot=request.slot) if request.purpose in _SCORE_ONLY else self.read(request.slot)
 
-    def read(self, slot: str) -> Recorded | None:
+    def read(self, slot: str) -> Recorded:
         """The last answer to a request, whole."""
         rows = self._database.query(
             "SELECT score, feedback, output, text, usd, native, crashed, tags FROM rollouts"
@@ -86,7 +86,7 @@ class RolloutTable:
             [slot],
         )
         if not rows:
-            return None
+            raise StoreError(f"{self._database.path} lacks a rollout that it refers to. Restore it from a copy.")
         score, feedback, output, trace, usd, packed, crashed, tags = rows[0]
         own = self._natives[slot] if slot in self._natives else native.unpack(packed)
         parsed = json.loads(output), json.loads(trace or "null")
@@ -136,22 +136,19 @@ class RolloutTable:
         return map(Charge._make, self._database.stream(f"SELECT {_CHARGE} FROM rollouts ORDER BY id"))
 
     def _add(self, request: Request, rollout: Rollout) -> tuple[Recorded, Charge]:
-        feedback, output = storable(rollout.feedback), to_json(rollout.output)
-        trace = None if rollout.trace is None else to_json(rollout.trace)
-        own, crashed = getattr(rollout, "native", None), getattr(rollout, "crashed", False)
-        tags = tuple(map(storable, rollout.tags))
+        own = getattr(rollout, "native", None)
         row = {
             **vars(request),
             "item": storable(request.item),
             "score": rollout.score,
             "usd": rollout.usd,
-            "feedback": feedback,
-            "output": output,
-            "trace": trace and self._add_trace(trace),
+            "feedback": storable(rollout.feedback),
+            "output": to_json(rollout.output),
+            "trace": None if rollout.trace is None else self._add_trace(to_json(rollout.trace)),
             "native": None if own is None or self._database.path is None else native.pack(own),
             "time": time.time(),
-            "crashed": crashed,
-            "tags": json.dumps(tags),
+            "crashed": getattr(rollout, "crashed", False),
+            "tags": json.dumps([storable(tag) for tag in rollout.tags]),
         }
         sql = f"INSERT INTO rollouts ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING {_CHARGE}"
         charge = Charge._make(self._database.query(sql, list(row.values()))[0])
@@ -160,8 +157,7 @@ class RolloutTable:
         self._natives[request.slot] = own
         if self._database.path is not None and len(self._natives) > _NATIVES_HELD:
             del self._natives[next(iter(self._natives))]
-        parsed = json.loads(output), json.loads(trace or "null")
-        return Recorded(rollout.score, feedback, *parsed, rollout.usd, request.slot, own, crashed, tags=tags), charge
+        return self.read(request.slot), charge
 
     def _add_trace(self, text: str) -> str:
         name = digest(text, 32)
