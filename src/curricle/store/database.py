@@ -95,8 +95,9 @@ class Database:
             raise StoreError(
                 f"There is no run in {Path(folder).absolute()}. Give the folder that holds {FILE_NAME}{example}."
             )
+        database = cls(path)
         with ExitStack() as closing:
-            database = closing.enter_context(cls(path))
+            closing.callback(database.close)
             if not (found := database._check_format()):
                 raise StoreError(f"The run in {folder} has recorded nothing yet. Start it, or wait for it.")
             if found < FORMAT_VERSION:
