@@ -21,14 +21,11 @@ def read_config(path: Path) -> dict[str, Any]:
     """A config that names none of our policies gets all three. One that names some is taken at its word."""
     import yaml  # AutoSaddler brings it.
 
+    text = read_text(path, limits.CONFIG_SIZE)
     try:
-        config: dict[str, Any] = yaml.safe_load(read_text(path, limits.CONFIG_SIZE))
-    except InputError:
-        raise
-    except (yaml.YAMLError, ValueError) as error:
+        config: dict[str, Any] = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply. Flatten it.") from None
     for policy in POLICIES:
         if not isinstance(dig(config, "optimization", policy), dict):
             raise InputError(f"{path} has no optimization.{policy}. Give an AutoSaddler V2 config.")

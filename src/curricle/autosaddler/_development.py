@@ -13,26 +13,22 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from curricle.autosaddler._interface import Interface
 from curricle.core.errors import InputError
 from curricle.core.records import digest
 from curricle.evaluation.validation.validator import Validator
 
 NAMESPACE = "curricle.development"
 
-Scores = dict[str, dict[str, float | None]]
-"""By candidate and case."""
-
 
 class Development:
     """Stands in for the scenario's evaluator, and is AutoSaddler's ranking policy."""
 
-    def __init__(self, interface: Interface, store: Any, scenario: Any, fraction: float, seed: int) -> None:
-        self._interface = interface
+    def __init__(self, store: Any, scenario: Any, fraction: float, seed: int) -> None:
         self._store = store
         self._evaluator = scenario.evaluator
         self._cases = {case.case_id: case for case in scenario.development_cases}
-        self._scores: Scores = defaultdict(dict)
+        self._scores: dict[str, dict[str, float | None]] = defaultdict(dict)
+        """By candidate and case."""
         self._scored: set[str] = set()
         self._run_cases: Callable[[str, list[str]], None] | None = None
         # AutoSaddler runs a candidate on a case once, so the estimate is of the mean that its full evaluation would
@@ -54,23 +50,26 @@ class Development:
                 self._race(record["candidate_id"], record["parent_id"])
 
     async def evaluate(self, candidate: Any, cases: Sequence[Any], context: Any) -> Any:
+        from autosaddler.v2.core.domain import ArtifactRef, Evaluation, sha256_digest
+        from autosaddler.v2.core.run_state import RunState
+
         if context.split != "development":
             return await self._evaluator.evaluate(candidate, cases, context)
-        name, state = candidate.candidate_id, self._interface.RunState.replay(self._store.events())
+        name, state = candidate.candidate_id, RunState.replay(self._store.events())
         if name in self._scored:  # The optimizer wrote the same harness again.
             earlier = (e for e in state.evaluations.values() if e.split == "development" and e.candidate_id == name)
             observations = list(next(earlier).observations)
         else:
             observations = await self._sample(name, {**state.candidates, name: candidate}, context)
-        evaluation = self._interface.Evaluation(
-            evaluation_id=self._interface.sha256_digest(context.operation_id),
+        evaluation = Evaluation(
+            evaluation_id=sha256_digest(context.operation_id),
             candidate_id=name,
             split=context.split,
             purpose=context.purpose,
             iteration=context.iteration,
             requested_case_ids=tuple(dict.fromkeys(observation.case_id for observation in observations)),
             observations=tuple(observations),
-            artifact_dir=self._interface.ArtifactRef(
+            artifact_dir=ArtifactRef(
                 uri=context.artifact_dir.relative_to(self._store.run_dir).as_posix(), kind="evaluation-directory"
             ),
         )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from importlib import import_module, metadata
 from typing import Any
 
@@ -42,32 +41,27 @@ _NEEDED = {
 _FAMILIES = ("scenarios", "task_selection", "development", "ranking")
 
 
-@dataclass(frozen=True)
-class Interface:
-    registry: Any
-    """A fresh default registry."""
-    build_runtime: Callable[..., Any]
-    sha256_digest: Callable[[str], str]
-    ArtifactRef: Any
-    Evaluation: Any
-    TaskSelection: Any
-    RunState: Any
-
-
-def load_interface() -> Interface:
-    """Raises InputError if AutoSaddler is missing, or is not the one that curricle was written for."""
+def checked_registry() -> Any:
+    """A fresh default registry. Raises InputError if AutoSaddler is missing, or is not the one that curricle knows."""
     try:
         installed = metadata.version("autosaddler")
     except metadata.PackageNotFoundError:
         raise InputError(f"AutoSaddler is not installed. {_INSTALL}. It needs Python 3.12 or later.") from None
     if installed != VERSION:
         raise InputError(f"AutoSaddler {installed} is installed, and curricle works only with {VERSION}. {_INSTALL}.")
-    found = {path.rpartition(".")[2]: _import(path, members.split()) for path, members in _NEEDED.items()}
-    found["registry"] = _checked_registry(found["default_registry"])
-    return Interface(**{field.name: found[field.name] for field in fields(Interface)})
+    for path, members in _NEEDED.items():
+        _check_members(path, members.split())
+    from autosaddler.v2.config.registry import default_registry
+
+    try:
+        registry = default_registry()
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise InputError(f"AutoSaddler could not load its plugins: {error}. Repair or remove that plugin.") from None
+    _check_policies(registry)
+    return registry
 
 
-def _import(path: str, members: list[str]) -> Any:
+def _check_members(path: str, members: list[str]) -> None:
     module, _, name = f"autosaddler.v2.{path}".rpartition(".")
     try:
         found = getattr(import_module(module), name)
@@ -78,14 +72,9 @@ def _import(path: str, members: list[str]) -> Any:
         present |= {field.name for field in fields(found)}
     if missing := [member for member in members if member not in present]:
         raise _differs(f"{module}.{name} has no {', '.join(missing)}")
-    return found
 
 
-def _checked_registry(default_registry: Callable[[], Any]) -> Any:
-    try:
-        registry = default_registry()
-    except (RuntimeError, ValueError, TypeError) as error:
-        raise InputError(f"AutoSaddler could not load its plugins: {error}. Repair or remove that plugin.") from None
+def _check_policies(registry: Any) -> None:
     for family in _FAMILIES:
         if not isinstance(getattr(registry, family, None), dict):
             raise _differs(f"its registry has no dictionary of {family}")
@@ -94,7 +83,6 @@ def _checked_registry(default_registry: Callable[[], Any]) -> Any:
     parameters = list(inspect.signature(registry.task_selection["fixed"]).parameters)
     if sorted(parameters) != ["batch_size", "seed"]:
         raise _differs(f"its task selections take {', '.join(parameters)}")
-    return registry
 
 
 def _differs(how: str) -> InputError:

@@ -9,7 +9,7 @@ from typing import Any
 
 from curricle.autosaddler._config import NAME, read_config, uses, written_beside
 from curricle.autosaddler._development import Development
-from curricle.autosaddler._interface import Interface, load_interface
+from curricle.autosaddler._interface import checked_registry
 from curricle.autosaddler._selection import PatternSelection, Training
 from curricle.core.arguments import check_number
 from curricle.core.errors import CurricleError, InputError
@@ -38,12 +38,12 @@ def run(config: str | Path, *, run_id: str, fraction: float = 0.2, embedder: str
         embedder: Groups the failures: "auto", "onnx", "text" or "sentence-transformers:MODEL".
     """
     check_number("fraction", fraction, 0, 1, above=True)
-    interface, path = load_interface(), Path(config).absolute()
+    registry, path = checked_registry(), Path(config).absolute()
     settings = read_config(path)
     with Database.write(None, "search") as database:
-        policies = _Policies(interface, settings, database, fraction, embedder)
-        policies.register()
-        runtime = _build(interface, path, settings, run_id)
+        policies = _Policies(settings, database, fraction, embedder)
+        policies.register(registry)
+        runtime = _build(registry, path, settings, run_id)
         development = policies.development
         try:
             if development:
@@ -60,50 +60,47 @@ def run(config: str | Path, *, run_id: str, fraction: float = 0.2, embedder: str
     )
 
 
+@dataclass
 class _Policies:
     """AutoSaddler builds the scenario first, and only that factory is given the store which the policies need."""
 
-    def __init__(
-        self, interface: Interface, config: dict[str, Any], database: Database, fraction: float, embedder: str
-    ) -> None:
-        self.development: Development | None = None
-        self._interface = interface
-        self._config = config
-        self._database = database
-        self._fraction = fraction
-        self._embedder = embedder
-        self._training: Training
+    config: dict[str, Any]
+    database: Database
+    fraction: float
+    embedder: str
+    store: Any = None
+    development: Development | None = None
 
-    def register(self) -> None:
-        registry = self._interface.registry
+    def register(self, registry: Any) -> None:
         registry.scenarios.update({name: self._wrapped(factory) for name, factory in registry.scenarios.items()})
         registry.task_selection[NAME] = self._selection
         registry.development[NAME] = registry.development["full_on_accept"]  # It only says when; the evaluator samples.
         registry.ranking[NAME] = lambda: self.development
 
     def _selection(self, *, batch_size: int, seed: int) -> PatternSelection:
-        self._training.load_embedder()
-        return PatternSelection(self._interface, self._training, batch_size, seed)
+        return PatternSelection(Training(self.store, self.database, self.embedder), batch_size, seed)
 
     def _wrapped(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         def build(*, store: Any, **arguments: Any) -> Any:
             scenario = factory(store=store, **arguments)
-            self._training = Training(store, self._database, self._embedder)
-            if not uses(self._config, "development"):
+            self.store = store
+            if not uses(self.config, "development"):
                 return scenario
-            seed = dig(self._config, "optimization", "task_selection", "seed") or 0
-            self.development = Development(self._interface, store, scenario, self._fraction, seed)
+            seed = dig(self.config, "optimization", "task_selection", "seed") or 0
+            self.development = Development(store, scenario, self.fraction, seed)
             # AutoSaddler refuses to resume if a resolved entity has changed, and a replay needs the same fraction.
-            entities = {**scenario.resolved_entities, "resolved/curricle.json": {"fraction": float(self._fraction)}}
+            entities = {**scenario.resolved_entities, "resolved/curricle.json": {"fraction": float(self.fraction)}}
             return replace(scenario, evaluator=self.development, resolved_entities=entities)
 
         return build
 
 
-def _build(interface: Interface, path: Path, config: dict[str, Any], run_id: str) -> Any:
+def _build(registry: Any, path: Path, config: dict[str, Any], run_id: str) -> Any:
+    from autosaddler.v2.config.registry import build_runtime
+
     with written_beside(path, config) as copy:
         try:
-            return interface.build_runtime(copy, run_id=run_id, registry=interface.registry)
+            return build_runtime(copy, run_id=run_id, registry=registry)
         except (ValueError, TypeError, RuntimeError) as error:
             if isinstance(error, CurricleError):
                 raise

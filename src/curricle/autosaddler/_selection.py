@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from curricle.autosaddler._config import NAME
-from curricle.autosaddler._interface import Interface
 from curricle.bandit.arms import Arm, Attempt, Outcome, Situation
 from curricle.bandit.evidence import evidence_priority
 from curricle.bandit.history import History
@@ -33,16 +32,13 @@ class Training:
         self.parent = SEED
         self.drawn: set[str] = set()
         self._book = PatternBook(database, StoredJournal(database), embedder=embedder)
+        _ = self._book.embedder  # Loaded now, so that a wrong name is refused before any rollout.
         self._store = store
         self._read = 0
         self._seed = ""
         self._parents: dict[str, Sequence[str]] = {}
         self._batch: Mapping[str, Any] = {}
         self._results: dict[str, list[Scored]] = {}
-
-    def load_embedder(self) -> None:
-        """Now, so that a wrong name is refused before any rollout."""
-        _ = self._book.embedder
 
     def arms(self) -> list[Arm]:
         return self.statistics.arms(self.parent, self._book.patterns(), set(), life_cycle.status)
@@ -70,7 +66,9 @@ class Training:
         purpose, step = evaluation["purpose"], evaluation["iteration"] + 1
         is_parent = purpose == "train_before"  # AutoSaddler chooses the parent, and may compose it from several.
         candidate = self._known(evaluation["candidate_id"], () if is_parent else self._batch["case_ids"])
-        self.parent, failures = candidate if is_parent else self.parent, []
+        if is_parent:
+            self.parent = candidate
+        failures = []
         for number, observation in enumerate(evaluation["observations"]):
             trial = observed_trial(f"{step}/{purpose}/{number}", observation, SOURCES[purpose], self._store.run_dir)
             if trial.score is not None:
@@ -93,10 +91,8 @@ class Training:
             self.parent = candidate
         # A draw is patched too, but with no aim, so what resists it is not held against any pattern.
         if targets := [scored for scored in failed if scored.item in provenance.get("targets", ())]:
-            scores, cure = (
-                tuple(scored.score for scored in after.values()),
-                sum(scored in cured for scored in targets) / len(targets),
-            )
+            scores = tuple(scored.score for scored in after.values())
+            cure = sum(scored in cured for scored in targets) / len(targets)
             attempt = Attempt(iteration["iteration"] + 1, cases, outcome, after=scores, cure=cure, candidate=candidate)
             self.statistics.add(attempt, provenance["chosen_arm"], [scored.slot for scored in targets])
 
@@ -113,13 +109,14 @@ class Training:
 class PatternSelection:
     """AutoSaddler's task selection policy. It must name a batch at every iteration, and any failure gets a patch."""
 
-    def __init__(self, interface: Interface, training: Training, batch_size: int, seed: int) -> None:
-        self._interface = interface
+    def __init__(self, training: Training, batch_size: int, seed: int) -> None:
         self._training = training
         self._size = batch_size
         self._seed = seed
 
     def select(self, cases: Sequence[Any], iteration: int) -> Any:
+        from autosaddler.v2.core.policies import TaskSelection
+
         training = self._training
         training.catch_up()
         order = random.Random(self._seed).sample([case.case_id for case in cases], len(cases))
@@ -128,15 +125,15 @@ class PatternSelection:
         if ready := [arm for arm in live if len(arm.failing) >= min(2, self._size) or not unseen]:
             harm_rate = training.statistics.harm_rate
             situation = Situation(iteration + 1, ready, len(unseen), len(training.drawn), harm_rate=harm_rate)
-            batch, provenance = self._pull(situation, "enough failures are waiting for a patch")
-            batch += unseen
+            provenance = self._pull(situation)
+            batch = provenance["targets"] + unseen
         else:
             reason = "no pattern has enough failures to be worth a patch"
             batch, provenance = unseen + self._worth_another_look(order), {"action": "draw", "reason": reason}
         chosen = tuple(dict.fromkeys(batch))[: self._size]
-        return self._interface.TaskSelection(case_ids=chosen, provenance={"policy": NAME, **provenance})
+        return TaskSelection(case_ids=chosen, provenance={"policy": NAME, **provenance})
 
-    def _pull(self, situation: Situation, reason: str) -> tuple[list[str], dict[str, Any]]:
+    def _pull(self, situation: Situation) -> dict[str, Any]:
         rng = random.Random(f"{self._seed}/{situation.step}")
         odds = evidence_priority()(situation)
         weights = [odds[arm.id].probability + 1e-30 for arm in situation.arms]
@@ -147,7 +144,8 @@ class PatternSelection:
             {"id": one.id, "label": one.label, "prob": weight / sum(weights)}
             for one, weight in zip(situation.arms, weights, strict=True)
         ]
-        return [*targets], {"action": "pull", "reason": reason, "chosen_arm": arm.id, "targets": targets, "arms": arms}
+        reason = "enough failures are waiting for a patch"
+        return {"action": "pull", "reason": reason, "chosen_arm": arm.id, "targets": targets, "arms": arms}
 
     def _worth_another_look(self, order: Sequence[str]) -> list[str]:
         """Cases that never gave a score, then those least known under the parent; stuck patterns' cases come last."""
