@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import cycle, islice
 
 from curricle.agent_benchmarks.splits import Splits
 from curricle.core.errors import InputError
@@ -20,8 +21,10 @@ def split_by_universe(scenarios: Iterable[Scenario], sizes: Sequence[int], seed:
     for scenario in sorted(scenarios, key=lambda scenario: digest([seed, scenario.id])):
         universes[scenario.universe].append(scenario)
     supply = Counter(scenario.capability for members in universes.values() for scenario in members)
-    quotas = _quotas(sizes, sorted(supply, key=lambda capability: (-supply[capability], capability)))
-    if sum(quotas, Counter()) <= supply:
+    if sum(sizes) <= supply.total():
+        # Each split carries on where the last stopped, so that the remainders fall on different capabilities.
+        capabilities = cycle(sorted(supply, key=lambda capability: (-supply[capability], capability)))
+        quotas = [Counter(islice(capabilities, size)) for size in sizes]
         for deal in range(_DEALS):
             order = sorted(universes, key=lambda universe: digest([seed, deal, universe]))
             if splits := _deal([universes[universe] for universe in order], quotas):
@@ -31,17 +34,6 @@ def split_by_universe(scenarios: Iterable[Scenario], sizes: Sequence[int], seed:
         f"Found no balanced splits of {'/'.join(map(str, sizes))} that share no universe among {len(universes)} "
         f"universes ({held}). Lower split_sizes, or give train, validation and test yourself."
     )
-
-
-def _quotas(sizes: Sequence[int], capabilities: Sequence[str]) -> list[Counter[str]]:
-    """Each split carries on where the last stopped, so that the remainders fall on different capabilities."""
-    rounds = [divmod(size, len(capabilities)) for size in sizes]
-    quotas, start = [], 0
-    for each, rest in rounds:
-        extra = Counter(capabilities[(start + place) % len(capabilities)] for place in range(rest))
-        quotas.append(Counter(dict.fromkeys(capabilities, each)) + extra)
-        start += rest
-    return quotas
 
 
 def _deal(universes: Sequence[Sequence[Scenario]], quotas: Sequence[Counter[str]]) -> Splits | None:
