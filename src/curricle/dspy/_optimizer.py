@@ -27,10 +27,10 @@ _PASSED_ON = ("use_wandb", "wandb_api_key", "wandb_init_kwargs", "use_mlflow", "
 _SET_BY_DSPY = ("seed_candidate", "trainset", "valset", "adapter", "reflection_lm", "max_metric_calls", "run_dir")
 # With the value of each that agrees with what curricle does.
 _WITHOUT_EFFECT = {
-    "use_merge": (False, _arguments.NO_MERGES),
-    "max_merge_invocations": (None, _arguments.NO_MERGES),
-    "skip_perfect_score": (True, ""),
-    "warn_on_score_mismatch": (False, "scores come from the scoring call alone"),
+    "use_merge": False,
+    "max_merge_invocations": None,
+    "skip_perfect_score": True,
+    "warn_on_score_mismatch": False,
 }
 
 
@@ -61,9 +61,9 @@ class GEPA(dspy.GEPA):
             raise InputError(f"auto is {kwargs['auto']!r}. Choose from: {', '.join(AUTO_RUN_SETTINGS)}.")
         if kwargs.get("reflection_lm") is None and kwargs.get("instruction_proposer") is None:
             raise InputError("Nothing would write the patches. Give reflection_lm, or instruction_proposer.")
-        for name, (agreeing, why) in _WITHOUT_EFFECT.items():
+        for name, agreeing in _WITHOUT_EFFECT.items():
             if kwargs.get(name, agreeing) != agreeing:
-                _arguments.say_ignored(None, name, why)
+                _arguments.say_ignored(None, name)
         # DSPy insists on a count of calls.
         super().__init__(metric, **(kwargs if budgets else kwargs | {"max_metric_calls": 0}))
         self.max_metric_calls = kwargs.get("max_metric_calls")

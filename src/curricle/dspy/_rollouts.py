@@ -24,8 +24,7 @@ from curricle.curriculum.settings import Settings
 from curricle.dspy._calls import Calls
 from curricle.dspy._metric import Grade, Metric, mismatch
 from curricle.execution.answers import lost_to
-from curricle.gepa._one_by_one import one_by_one
-from curricle.gepa._rollouts import TracedCrash
+from curricle.gepa._rollouts import TracedCrash, one_by_one
 from curricle.store.rollouts import Recorded
 
 _log = logging.getLogger("curricle")
@@ -104,13 +103,13 @@ class ProgramRunner:
             return
         context = copy_context()
 
-        def run_one(_: Harness, item: Item) -> Rollout:
+        def run_one(item: Item) -> Rollout:
             rollout = context.copy().run(self._run, *copies[repeats[item.id]], item.data, traced)
             if rollout.score is not None:
                 self.seen.add(names[item.id])
             return rollout
 
-        yield from one_by_one(run_one, self.slots, harness, items)
+        yield from one_by_one(run_one, self.slots, items)
 
     def _copy(self, harness: Harness, *, cached: bool) -> tuple[Any, dict[str, Any]]:
         """The candidate's program, and the DSPy settings to run it under."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gepa.core.result import GEPAResult
+from gepa.lm import LM
 from gepa.utils import MaxCandidateProposalsStopper
 
 from curricle.core.errors import InputError
@@ -23,15 +24,11 @@ from curricle.gepa._stoppers import flatten
 
 _PARAMETERS = ("seed_candidate", "evaluator", "batch_evaluator", "dataset", "valset", "objective", "background")
 _PARTS = (
-    "GEPAConfig EvaluatorWrapper OptimizeAnythingAdapter BatchEvaluatorWrapper make_litellm_lm _STR_CANDIDATE_KEY "
+    "GEPAConfig EvaluatorWrapper OptimizeAnythingAdapter BatchEvaluatorWrapper _STR_CANDIDATE_KEY "
     "_build_reflection_prompt_template _generate_seed_candidate optimize_anything_reflection_prompt_template"
 )
 _FOR_THE_ADAPTER = ("parallel", "max_workers", "capture_stdio", "best_example_evals_k", "use_cloudpickle")
-_WITHOUT_EFFECT = {
-    "frontier_type": "",
-    "skip_perfect_score": "",
-    "cache_evaluation_storage": "the run's record takes the place of the cache",
-}
+_WITHOUT_EFFECT = ("frontier_type", "skip_perfect_score", "cache_evaluation_storage")
 _DRAFT = "seed_candidate.json"
 
 
@@ -132,7 +129,7 @@ def _flat(theirs: Any, config: Any) -> dict[str, Any]:
         if getattr(given, field.name) != getattr(default, field.name) and field.name not in _FOR_THE_ADAPTER
     }
     for name in sorted(flat.keys() & _WITHOUT_EFFECT):
-        _arguments.say_ignored(config.tracking.logger, name, _WITHOUT_EFFECT[name])
+        _arguments.say_ignored(config.tracking.logger, name)
         del flat[name]
     if "key_prefix" in flat:
         flat["tracking_key_prefix"] = flat.pop("key_prefix")
@@ -142,15 +139,12 @@ def _flat(theirs: Any, config: Any) -> dict[str, Any]:
     if (proposals := flat.pop("max_candidate_proposals", None)) is not None:
         stoppers.append(MaxCandidateProposalsStopper(proposals))
     reflection = config.reflection
-    writes_itself = reflection.custom_candidate_proposer or reflection.reflection_strategy
-    return flat | {
-        "reflection_lm": None if writes_itself else reflection.reflection_lm,
-        "reflection_prompt_template": flat.get("reflection_prompt_template")
-        if writes_itself
-        else reflection.reflection_prompt_template,
-        "stop_callbacks": stoppers,
-        "callbacks": config.callbacks,
-    }
+    if reflection.custom_candidate_proposer or reflection.reflection_strategy:
+        flat["reflection_lm"] = None
+    else:
+        flat["reflection_lm"] = reflection.reflection_lm
+        flat["reflection_prompt_template"] = reflection.reflection_prompt_template
+    return flat | {"stop_callbacks": stoppers, "callbacks": config.callbacks}
 
 
 def _first_draft(theirs: Any, config: Any, objective: str | None, background: str | None, dataset: Any) -> str:
@@ -168,7 +162,7 @@ def _first_draft(theirs: Any, config: Any, objective: str | None, background: st
     except (OSError, ValueError) as error:
         raise InputError(f"{kept} cannot be used ({error}). Choose another run_dir.") from None
     if isinstance(model, str):
-        model = theirs.make_litellm_lm(model, **(config.reflection.reflection_lm_kwargs or {}))
+        model = LM(model, **(config.reflection.reflection_lm_kwargs or {}))
     try:
         seed = theirs._generate_seed_candidate(ReflectionModel(model), objective, background, dataset)
     except UnusableReply as reason:

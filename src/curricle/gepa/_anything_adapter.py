@@ -22,8 +22,7 @@ from curricle.core.items import as_text
 from curricle.core.outages import is_outage
 from curricle.core.records import Harness, Item, Rollout, Split
 from curricle.curriculum.settings import Settings
-from curricle.gepa._one_by_one import one_by_one
-from curricle.gepa._rollouts import AdapterRunner, TracedCrash
+from curricle.gepa._rollouts import AdapterRunner, TracedCrash, one_by_one
 
 Evaluator = Callable[..., Any]
 _FEEDBACK_KEYS = ("feedback", "error", "log", "stderr", "stdout")
@@ -55,10 +54,7 @@ class EvaluatorAdapter(OptimizeAnythingAdapter):
             parallel=False,
             cache_mode="off",
         )
-        slots = (engine.max_workers or 32) if engine.parallel and batch_evaluator is None else 1
-        check_number("max_workers", slots, 1, whole=True)
-        batches = AdapterRunner(self, settings, strict=engine.raise_on_exception)
-        self.curricle_runner = _Runner(batches, slots, one_at_a_time=batch_evaluator is None)
+        self.curricle_runner = _Runner(self, settings, engine, batched=batch_evaluator is not None)
 
     def get_adapter_state(self) -> dict[str, Any]:
         return {"best_evals": self._best_evals_by_example} if self._warm_starts else {}
@@ -67,21 +63,22 @@ class EvaluatorAdapter(OptimizeAnythingAdapter):
         self._best_evals_by_example = state.get("best_evals", {})
 
 
-class _Runner:
-    def __init__(self, batches: AdapterRunner, slots: int, *, one_at_a_time: bool) -> None:
-        self.slots = slots
-        self._batches = batches
-        self._one_at_a_time = one_at_a_time
+class _Runner(AdapterRunner):
+    def __init__(self, adapter: EvaluatorAdapter, settings: Settings, engine: EngineConfig, *, batched: bool) -> None:
+        super().__init__(adapter, settings, strict=engine.raise_on_exception)
+        self.slots = (engine.max_workers or 32) if engine.parallel and not batched else 1
+        check_number("max_workers", self.slots, 1, whole=True)
+        self._batched = batched
 
     def __call__(self, harness: Harness, items: Sequence[Item], split: Split) -> Iterator[dict[int, Rollout]]:
         def run(batch: Sequence[Item]) -> list[Rollout]:
             # The side information comes with every call, so validation is traced too.
-            return list(map(_described, self._batches.evaluate(harness, batch, traced=True)))
+            return list(map(_described, self.evaluate(harness, batch, traced=True)))
 
-        if self._one_at_a_time:
-            yield from one_by_one(lambda _, item: run([item])[0], self.slots, harness, items)
-        else:
+        if self._batched:
             yield dict(enumerate(run(items)))
+        else:
+            yield from one_by_one(lambda item: run([item])[0], self.slots, items)
 
 
 def _described(rollout: Rollout) -> Rollout:

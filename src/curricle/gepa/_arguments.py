@@ -21,7 +21,7 @@ from curricle.gepa._log import warn
 
 _SIGNATURE = inspect.signature(gepa.api.optimize)
 _OURS = ("max_usd", "settings", "chunk_size")
-NO_MERGES = "a merged candidate would skip curricle's checks"
+_NO_MERGES = "a merged candidate would skip curricle's checks"
 _REFUSED = {
     "candidate_selection_strategy": "curricle chooses parents, as GEPA's selectors misread scores on differing tasks",
     "batch_sampler": "curricle chooses each batch. Settings(order=...) takes an order of your own",
@@ -29,15 +29,19 @@ _REFUSED = {
     "selection_strategy": "curricle decides which patches are kept",
     "acceptance_criterion": "curricle decides which patches are kept",
     "val_evaluation_policy": "curricle chooses the validation tasks. Settings(validation='full') runs them all",
-    "use_merge": NO_MERGES,
+    "use_merge": _NO_MERGES,
     "write_agent_state": "it runs validation behind curricle's record",
 }
+# These include the arguments of optimize_anything and dspy.GEPA.
 _WITHOUT_EFFECT = {
     "frontier_type": "curricle chooses parents by their estimated score, and not from a Pareto front",
     "skip_perfect_score": "curricle chooses each batch for its failures",
-    "max_merge_invocations": NO_MERGES,
-    "merge_val_overlap_floor": NO_MERGES,
+    "max_merge_invocations": _NO_MERGES,
+    "merge_val_overlap_floor": _NO_MERGES,
     "use_cloudpickle": "the run is kept in curricle's record, and not in GEPA's checkpoint",
+    "use_merge": _NO_MERGES,
+    "cache_evaluation_storage": "the run's record takes the place of the cache",
+    "warn_on_score_mismatch": "scores come from the scoring call alone",
 }
 _NAMED = {
     "module_selector": ("round_robin", "all"),
@@ -72,7 +76,7 @@ def bind(positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, An
     check_harness(given["seed_candidate"], "seed_candidate")
     declare_key("wandb_api_key", given.get("wandb_api_key"))
     for name in _WITHOUT_EFFECT:
-        if given.pop(name, default := _SIGNATURE.parameters[name].default) != default:
+        if name in given and given.pop(name) != _SIGNATURE.parameters[name].default:
             say_ignored(given.get("logger"), name)
     if (given.get("perfect_score") or 1) < 1:
         say_ignored(given.get("logger"), "A perfect_score below 1", "Settings(pass_mark=...) says what passes")

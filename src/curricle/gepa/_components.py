@@ -31,10 +31,10 @@ def least_tried(adapter: Any, brief: Brief, settings: Settings, turn: int) -> Ai
 
 
 def _used(adapter: Any, brief: Brief, settings: Settings) -> list[str]:
-    labelled = [(rollout, label) for rollout, label in zip(brief.rollouts, brief.labels, strict=False) if label]
+    labelled = [one for one in brief.batch if one.label]
     failures = (
-        [rollout for rollout, label in labelled if label in brief.pattern]
-        or [rollout for rollout, _ in labelled]
+        [one.rollout for one in labelled if one.label in brief.pattern]
+        or [one.rollout for one in labelled]
         or [rollout for rollout in brief.rollouts if (rollout.score or 0.0) < 1]
     )
     if not (traced := [rollout for rollout in failures if getattr(rollout, "native", None)]):

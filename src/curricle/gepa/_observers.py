@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from gepa.core.callbacks import notify_callbacks
@@ -21,38 +22,32 @@ from curricle.gepa._state import SearchState
 from curricle.gepa._tracker import Tracker
 
 
+@dataclass
 class Observers:
-    def __init__(
-        self,
-        state: SearchState,
-        data: Data,
-        log: Log,
-        arguments: Mapping[str, Any],
-        settings: Settings,
-        ceiling: int | None,
-    ) -> None:
-        self._state = state
-        self._train_ids = data.train_ids
-        self._trainset = Loader({data.train_ids[item.id]: item.data for item in data.train})
-        self._log = log
-        self._arguments = arguments
-        self._settings = settings
-        self._ceiling = ceiling
-        self._tracker = Tracker(state, arguments)
+    state: SearchState
+    data: Data
+    log: Log
+    arguments: Mapping[str, Any]
+    settings: Settings
+    ceiling: int | None
+
+    def __post_init__(self) -> None:
+        self._trainset = Loader({self.data.train_ids[item.id]: item.data for item in self.data.train})
+        self._tracker = Tracker(self.state, self.arguments)
         self._front: set[int] = {0}
         self._tasks_told: dict[int, int] = {}
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        state, given = self._state, self._arguments
+        state, given = self.state, self.arguments
         config = {
             "perfect_score": given.get("perfect_score", 1.0),
-            "seed": self._settings.seed,
+            "seed": self.settings.seed,
             "track_best_outputs": state.best_outputs_valset is not None,
         }
         sizes = {"trainset_size": len(self._trainset), "valset_size": len(state.tasks)}
         hidden = not given.get("display_progress_bar")
-        self._bar = tqdm(total=self._ceiling, desc="GEPA Optimization", unit="rollouts", disable=hidden)
+        self._bar = tqdm(total=self.ceiling, desc="GEPA Optimization", unit="rollouts", disable=hidden)
         with self._bar, self._tracker.run(config | sizes):
             self._notify("optimization_start", seed_candidate=given["seed_candidate"], config=config, **sizes)
             yield
@@ -61,7 +56,7 @@ class Observers:
 
     @contextmanager
     def iteration(self) -> Iterator[None]:
-        state, known = self._state, len(self._state.ids)
+        state, known = self.state, len(self.state.ids)
         state.full_program_trace.append({"i": state.i})
         self._notify("state_saved", iteration=state.i, run_dir=None)  # There is no checkpoint of GEPA's to load.
         self._tell("iteration_start", state=state, trainset_loader=self._trainset)
@@ -75,14 +70,14 @@ class Observers:
 
     def spent(self, total: int) -> None:
         self._bar.update(total - self._bar.n)
-        if more := total - self._state.total_num_evals:
-            self._state.total_num_evals = total
-            left = None if self._ceiling is None else max(self._ceiling - total, 0)
+        if more := total - self.state.total_num_evals:
+            self.state.total_num_evals = total
+            left = None if self.ceiling is None else max(self.ceiling - total, 0)
             self._tell("budget_updated", metric_calls_used=total, metric_calls_delta=more, metric_calls_remaining=left)
 
     def sampled(self, brief: Brief) -> None:
-        state, parent = self._state, self._state.ids.index(brief.parent_id)
-        ids, score = [self._train_ids[item.id] for item in brief.scenarios], state.measured(parent)
+        state, parent = self.state, self.state.ids.index(brief.parent_id)
+        ids, score = [self.data.train_ids[item.id] for item in brief.scenarios], state.measured(parent)
         state.full_program_trace[-1].update(selected_program_candidate=parent, subsample_ids=ids)
         self._tell("candidate_selected", candidate_idx=parent, candidate=dict(brief.parent), score=score)
         self._tell("minibatch_sampled", minibatch_ids=ids, trainset_size=len(self._trainset))
@@ -90,7 +85,7 @@ class Observers:
         self._say(f"Selected program {parent}")
 
     def described(self, brief: Brief, components: list[str], dataset: Dataset) -> None:
-        parent = self._state.ids.index(brief.parent_id)
+        parent = self.state.ids.index(brief.parent_id)
         self._tell("reflective_dataset_built", candidate_idx=parent, components=components, dataset=dataset)
         self._tell("proposal_start", parent_candidate=brief.parent, components=components, reflective_dataset=dataset)
 
@@ -104,13 +99,13 @@ class Observers:
                 self._say(f"Proposed new text for {name}: {text}")
 
     def judged(self, brief: Brief, proposal: ReflectionProposal, verdict: Verdict) -> None:
-        state, parent = self._state, self._state.ids.index(brief.parent_id)
+        state, parent = self.state, self.state.ids.index(brief.parent_id)
         self._say(f"{'Accepted' if verdict.accepted else 'Rejected'}: {verdict.reason}")
         if not (verdict.rollouts or verdict.accepted):
             return
         # GEPA cannot hold a missing score, so the two are compared on the part of the batch that the child ran.
         ran = {at: rollout for at, rollout in enumerate(verdict.rollouts) if rollout and rollout.score is not None}
-        before = evaluation_batch([brief.rollouts[at] for at in ran], self._settings.score_range).scores
+        before = evaluation_batch([brief.rollouts[at] for at in ran], self.settings.score_range).scores
         after = self._evaluated([brief.scenarios[at] for at in ran], [*ran.values()], None, [parent])
         state.full_program_trace[-1].update(subsample_scores=before, new_subsample_scores=after)
         child = state.ids.index(verdict.candidate) if verdict.accepted and verdict.candidate else None
@@ -127,13 +122,13 @@ class Observers:
 
     def validated(self, *, heard: bool = False) -> None:
         """Tells of each candidate that has run further tasks, unless that was `heard` before the run was resumed."""
-        for index, scores in enumerate(self._state.prog_candidate_val_subscores):
+        for index, scores in enumerate(self.state.prog_candidate_val_subscores):
             if len(scores) > self._tasks_told.get(index, 0) and not heard:
                 self._validated(index)
             self._tasks_told[index] = len(scores)
 
     def _validated(self, index: int) -> None:
-        state, evaluation = self._state, self._state.evaluations[index]
+        state, evaluation = self.state, self.state.evaluations[index]
         self._tell(
             "valset_evaluated",
             candidate_idx=index,
@@ -155,7 +150,7 @@ class Observers:
     def _evaluated(
         self, items: Sequence[Item], rollouts: Sequence[Rollout], index: int | None, parents: Sequence[int | None]
     ) -> list[float]:
-        batch, inputs = evaluation_batch(rollouts, self._settings.score_range), [item.data for item in items]
+        batch, inputs = evaluation_batch(rollouts, self.settings.score_range), [item.data for item in items]
         known = [parent for parent in parents if parent is not None]
         who = {"candidate_idx": index, "parent_ids": known, "is_seed_candidate": index == 0}
         self._tell("evaluation_start", batch_size=len(inputs), capture_traces=True, inputs=inputs, **who)
@@ -164,10 +159,10 @@ class Observers:
         return batch.scores
 
     def _say(self, line: str) -> None:
-        self._log.log(f"Iteration {self._state.i + 1}: {line}")
+        self.log.log(f"Iteration {self.state.i + 1}: {line}")
 
     def _tell(self, name: str, **event: Any) -> None:
-        self._notify(name, iteration=self._state.i + 1, **event)
+        self._notify(name, iteration=self.state.i + 1, **event)
 
     def _notify(self, name: str, **event: Any) -> None:
-        notify_callbacks(self._arguments.get("callbacks"), f"on_{name}", event)
+        notify_callbacks(self.arguments.get("callbacks"), f"on_{name}", event)

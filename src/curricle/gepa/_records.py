@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -66,8 +66,7 @@ def reflective_dataset(
     adapter: Any, brief: Brief, components: list[str], settings: Settings, *, metric_calls_paid: bool = False
 ) -> Records:
     """The adapter's own records, those of the batch with their failure pattern as one more key."""
-    labels = [label or _PASSED for label in brief.labels] or [""] * len(brief.rollouts)
-    batch = [Example(*row) for row in zip(brief.scenarios, brief.rollouts, labels, strict=True)]
+    batch = [replace(one, label=one.label or _PASSED) for one in brief.batch] if brief.labels else brief.batch
     further = [Example(one.item, one.rollout) for one in brief.examples]
     make = adapter.make_reflective_dataset
     own, errors = _described(

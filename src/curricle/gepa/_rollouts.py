@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,6 +18,8 @@ from curricle.core.items import as_text, plain_value
 from curricle.core.records import Harness, Item, Rollout, Split
 from curricle.curriculum.settings import Settings
 from curricle.execution.answers import Crashed, lost_to
+from curricle.execution.batches import while_allowed
+from curricle.execution.pool import PoolRunner
 from curricle.gepa._models import TaskModel
 from curricle.store.rollouts import Recorded
 
@@ -107,6 +109,16 @@ class AdapterRunner:
             marks, top = native["objectives"] or {}, self._settings.score_range[1]
             said = "\n".join(f"{name}: {reason}" for name, reason in said.items() if marks.get(name) != top)
         return said or native["output"]
+
+
+def one_by_one(run: Callable[[Item], Rollout], slots: int, items: Sequence[Item]) -> Iterator[dict[int, Rollout]]:
+    """Each rollout as it finishes, for as long as the ledger lets more start, so that none is lost with a batch."""
+    if slots == 1:
+        # Code that asked for no parallelism may need the caller's thread, as signals and SQLite do.
+        yield from ({position: run(item)} for position, item in enumerate(while_allowed(items)))
+        return
+    for finished in PoolRunner(lambda _, item: run(item), slots)({}, items, "train"):
+        yield from ({position: rollout} for position, rollout in finished.items())
 
 
 def evaluation_batch(rollouts: Sequence[Rollout], score_range: tuple[float, float]) -> EvaluationBatch[Any, Any]:
