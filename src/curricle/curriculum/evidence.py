@@ -87,7 +87,7 @@ class Evidence:
             posterior = model.fit(
                 [self._nearest(name, numbers) for name in names],
                 model.Cells(candidates, items.astype(np.intp), means, repeats),
-                model.noise_variance(self._squared_deviations, self._repeats, variance / 10, variance),
+                model.noise_variance(self._squared_deviations, self._repeats, variance / 10),
             )
             self._fitted[key] = Estimates(names, posterior, variance**0.5)
         return self._fitted[key]

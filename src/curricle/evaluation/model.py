@@ -2,8 +2,8 @@
 
     score = the candidate's level + the item's difficulty + an effect that near relatives share + its own + noise
 
-A child's level is its parent's plus a jump. Everything is Gaussian, the variances are learned from the scores, and all
-sizes are in standard deviations of the scores, so that their scale does not matter.
+A child's level is its parent's plus a jump, which is mostly slight and now and then huge. The rest is Gaussian. The
+variances are learned from the scores, and all sizes are in standard deviations of the scores, so their scale is free.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 _FADE = 0.75  # Relatives share this much less of an item's effect for each patch between them.
-_STRANGER = 3  # A candidate with no parent counts as this many patches from the first.
-_JUMP = (0.03, 0.35)  # A jump's prior deviation: a floor, and a part of how much the patch changes single scores.
-_TAILS = 3  # Degrees of freedom of the jumps. They are few, so that a collapse is believed.
-_PRIOR_WEIGHT = 5  # A variance's starting value counts as this many observations.
-_WIDENING = 1.15  # The variances are estimates, and scores are not Gaussian.
+_JUMP_SIZES = np.array([0.05, 0.3, 2.0])  # A patch changes the level slightly, plainly, or utterly as in a collapse.
+_JUMP_ODDS = np.array([[0.2, 0.7, 0.1], [0.75, 0.2, 0.05]])  # Of each size, for a candidate without a parent and with.
+_DRIFT = 0.4  # Patches share a drift, since one writer's tend to help or harm alike. Its size is this part of a jump's.
+_PRIOR_WEIGHT = 3  # A starting value counts as this many observations.
+_WIDENING = 1.25  # The variances are estimates, and scores are not Gaussian.
+_STEP = 0.7  # Whole steps of expectation propagation can oscillate.
+_REL = 1
 _JITTER = 1e-3
 
 
@@ -63,9 +65,9 @@ class Posterior(NamedTuple):
         return Normal(float(self.means[a] - self.means[b]), math.sqrt(max(variance, 0)))
 
 
-def noise_variance(squared_deviations: float, repeats: float, guess: float, variance: float) -> float:
-    """Of one rollout, from repeats, and until there are some from a guess. It stays below the scores' `variance`."""
-    return min((squared_deviations + _PRIOR_WEIGHT * guess) / (repeats + _PRIOR_WEIGHT), 0.9 * variance)
+def noise_variance(squared_deviations: float, repeats: float, guess: float) -> float:
+    """Of one rollout, from repeats, and until there are some from a guess."""
+    return (squared_deviations + _PRIOR_WEIGHT * guess) / (repeats + _PRIOR_WEIGHT)
 
 
 def fit(
@@ -100,14 +102,13 @@ def fit(
 class _Tree:
     def __init__(self, parents: Sequence[int | None]) -> None:
         self.parents = np.array([parent or 0 for parent in parents])
-        self.is_patch = np.array([parent is not None for parent in parents], dtype=float)
-        self.lengths = np.where(self.is_patch, 1.0, _STRANGER)
+        self.is_patch = np.array([parent is not None for parent in parents])
         self.lines = np.eye(len(parents))
         """A row for each candidate, with a one for itself and each ancestor."""
-        for child in range(1, len(parents)):
+        for child in np.flatnonzero(self.is_patch):
             self.lines[child] += self.lines[self.parents[child]]
-        shared = (self.lines * self.lengths) @ self.lines.T
-        self.kinship = _FADE ** (np.add.outer(np.diag(shared), np.diag(shared)) - 2 * shared)
+        shared = self.lines @ self.lines.T
+        self.kinship = _FADE ** (np.add.outer(np.diag(shared), np.diag(shared)) - 2 * shared) * (shared > 0)
 
     def across_patches(self, covariance: Floats) -> Floats:
         """The variance of each child less its parent."""
@@ -148,50 +149,78 @@ class _Table:
         return _summed(self._pairs, values, self.count**2).reshape(self.count, self.count)
 
 
+class _Jumps:
+    """One for each candidate, and last the drift. A Gaussian stands in for each mixture, by expectation propagation."""
+
+    def __init__(self, tree: _Tree, expected: Mapping[int, Normal]) -> None:
+        self._tree, self._odds, self._kinds = tree, _JUMP_ODDS, np.append(tree.is_patch, 1)
+        self._is_free = np.array([number not in expected for number in range(len(self._kinds))])
+        depths = tree.lines @ (tree.is_patch & self._is_free[:-1])
+        self._loadings = np.column_stack([tree.lines, _DRIFT * depths])
+        self._means, self._variances = np.zeros(len(self._kinds)), self._odds[self._kinds] @ _JUMP_SIZES**2
+        for child, gain in expected.items():
+            self._means[child], self._variances[child] = gain.mean, gain.sd**2 + 1e-9
+
+    def levels(self, precision: Floats, weighted: Floats) -> tuple[Floats, Floats]:
+        """Their posterior, given what the scores say."""
+        prior, means = self._prior()
+        covariance = np.linalg.solve(np.eye(len(prior)) + prior @ precision, prior)
+        return means + covariance @ (weighted - precision @ means), covariance
+
+    def refine(self, precision: Floats, weighted: Floats, kernel: Floats) -> None:
+        """Move each stand-in toward the one that gives the same posterior mean and variance as its mixture."""
+        (prior, means), loadings, tree, free = self._prior(), self._loadings, self._tree, self._is_free
+        inverse = np.linalg.inv(np.eye(len(prior)) + precision @ prior)
+        information = np.maximum((loadings * (inverse @ precision @ loadings)).sum(0), 1e-6)
+        # Each jump as the scores and the other jumps alone would have it.
+        seen = self._means + inverse @ (weighted - precision @ means) @ loadings / information
+        doubt = np.maximum(1 / information - self._variances, 1e-6)
+
+        # A patch that changes many scores can move the level further.
+        sizes = np.outer(np.append(np.where(tree.is_patch, tree.across_patches(kernel) * _REL, 1), 1), _JUMP_SIZES**2)
+        totals = sizes + doubt[:, None]
+        misfits = (seen[:, None] ** 2 / totals + np.log(totals)) / 2
+        chances = self._odds[self._kinds] * np.exp(misfits.min(1, keepdims=True) - misfits)
+        chances /= chances.sum(1, keepdims=True)
+        trust, squared_trust = ((chances * (sizes / totals) ** power).sum(1) for power in (1, 2))
+        own = np.maximum(1 / (trust * doubt + seen**2 * (squared_trust - trust**2)) - 1 / doubt, 1 / sizes[:, -1])
+
+        damped = _STEP * own + (1 - _STEP) / self._variances
+        shift = _STEP * seen * (trust * (own + 1 / doubt) - 1 / doubt) + (1 - _STEP) * self._means / self._variances
+        self._means[free], self._variances[free] = (shift / damped)[free], 1 / damped[free]
+        counts = _PRIOR_WEIGHT * _JUMP_ODDS + np.eye(2)[:, self._kinds[free]] @ chances[free]
+        self._odds = counts / counts.sum(1, keepdims=True)
+
+    def _prior(self) -> tuple[Floats, Floats]:
+        """The levels' covariance and means. All start from one level, of which next to nothing is known."""
+        return 100 + (self._loadings * self._variances) @ self._loadings.T, self._loadings @ self._means
+
+
 def _posterior(
     tree: _Tree, table: _Table, priors: Mapping[int, Normal], pool: int | None, sweeps: int
 ) -> tuple[Floats, Floats]:
     """Each sweep scales every variance by the ratio of the scatter that is seen to the scatter that it predicts."""
-    count, identity = table.count, np.eye(table.count)
-    variances = np.full(3, max(1 - table.noise, 0.2) / 3)
-    oddity, surprise, jumpiness = np.ones(count), np.ones(count), 1.0
-    expected = np.array([priors[child].mean if child in priors else 0.0 for child in range(count)])
-    tree.is_patch[list(priors)] = 0  # Their drift is in their priors.
+    count, jumps = table.count, _Jumps(tree, priors)
+    variances, oddity = np.full(3, max(1 - table.noise, 0.2) / 3), np.ones(count)
     for sweep in range(sweeps + 1):
         parts = np.array([np.ones((count, count)), tree.kinship, np.diag(oddity)])
         kernel = np.tensordot(variances, parts, 1)
         precision, weighted = table.weigh(kernel)
-
-        usual = (_JUMP[0] + _JUMP[1] * tree.across_patches(kernel) / 2) ** 2 * tree.lengths
-        usual[list(priors)] = [prior.sd**2 + 1e-9 for prior in priors.values()]
-        levels, covariance = _levels(tree, expected, usual * jumpiness * surprise, precision, weighted)
+        for _ in range(2):
+            jumps.refine(precision, weighted, kernel)
+        levels, covariance = jumps.levels(precision, weighted)
         if sweep == sweeps:
             break
-
         scatter = table.scatter(levels)
         seen, predicted = (variances * (parts * one).sum((1, 2)) for one in (scatter, precision))
         own_seen, own_predicted = (variances[2] * oddity * np.diag(one) for one in (scatter, precision))
         variances *= (seen + _PRIOR_WEIGHT) / (predicted + _PRIOR_WEIGHT)
         oddity = (oddity * own_seen + _PRIOR_WEIGHT) / (own_predicted + _PRIOR_WEIGHT)
-        jumps = ((levels - levels[tree.parents] - expected) ** 2 + tree.across_patches(covariance)) / usual
-        surprise = (_TAILS + jumps / jumpiness) / (_TAILS + 1)
-        jumpiness = ((jumps / surprise)[1:].sum() + _PRIOR_WEIGHT) / (count - 1 + _PRIOR_WEIGHT)
     if pool is None:
         return levels, covariance
-    unexplained = identity - kernel @ precision / pool
+    unexplained = np.eye(count) - kernel @ precision / pool
     means = unexplained @ levels + kernel @ weighted / pool
     return means, unexplained @ covariance @ unexplained.T + unexplained @ kernel / pool
-
-
-def _levels(tree: _Tree, expected: Floats, jumps: Floats, precision: Floats, weighted: Floats) -> tuple[Floats, Floats]:
-    """`jumps` are prior variances. Patches also share a drift, since one writer's tend to help or to harm alike."""
-    jumps[0] = 100
-    depths = tree.lines @ tree.is_patch
-    drift = np.median(jumps[1:]) / 4 if len(jumps) > 1 else 0.0
-    prior = (tree.lines * jumps) @ tree.lines.T + np.outer(depths, depths) * drift
-    covariance = np.linalg.solve(np.eye(len(jumps)) + prior @ precision, prior)
-    means = tree.lines @ expected
-    return means + covariance @ (weighted - precision @ means), covariance
 
 
 def _summed(places: Sequence[Indices], values: Sequence[Floats], size: int) -> Floats:

@@ -1,21 +1,24 @@
-"""The default method: a first round for everyone, a second for the uncertain, and the rest banked for the run-off."""
+"""The default method: a first round for everyone, more where they tell most, and the rest banked for the run-off."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
+from curricle.evaluation.model import Normal
 from curricle.evaluation.validation.estimators import Interval, normal_interval
 from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.table import Table
 
-_ROUND = 0.35  # Of a candidate's share.
-_UNCERTAIN = 0.16  # A candidate gets more of its share while its error is above this, in deviations of the scores.
+# Parts of a share: the first round, each later one, and all of them for the average candidate.
+_FIRST_ROUND, _LATER_ROUND, _ON_ARRIVAL = 0.35, 0.2, 0.57
 _PROBES = 4
 _RUN_OFF_ROUNDS = 24
-_NEGLIGIBLE = 1e-5  # An expected gain, in deviations of the scores, that is worth no more rollouts.
+_PRIOR_ROLLOUTS = 3  # What is known of a candidate from its relatives counts as this many rollouts of its own.
+_NEGLIGIBLE = 1e-5  # An expected loss, in deviations of the scores, that is worth no more rollouts.
 
 
 class Race:
@@ -24,6 +27,9 @@ class Race:
     ) -> None:
         self._rounds = Rounds(table, rng, noisy)
         self._table, self._early_stop, self._round_size = table, early_stop, round_size
+        self._first_returns: list[float] = []
+        self._overspent = 0.0
+        """In shares, what arrivals have taken beyond `_ON_ARRIVAL` each."""
 
     @property
     def noisy(self) -> bool | None:
@@ -73,26 +79,51 @@ class Race:
     def _spend_share(self, candidate: int, share: int) -> None:
         rounds, least = self._rounds, self._table.smallest_sample
         probes = min(share // 4, _PROBES, share - least) if self.noisy is None else 0
-        size = min(share - probes, max(math.ceil(_ROUND * share), least + 1) if self._early_stop else share)
-        rest = share - rounds.run(candidate, size, with_pinned=True)
-        rest -= rounds.probe(candidate, probes)
-        while rest > 0 and not (self._early_stop and self.estimate(candidate).sd < _UNCERTAIN * rounds.spread):
-            if not (taken := rounds.run(candidate, min(rest, self._round_size or size))):
-                return
-            rest -= taken
+        size = min(share - probes, max(math.ceil(_FIRST_ROUND * share), least + 1) if self._early_stop else share)
+        taken = rounds.run(candidate, size, with_pinned=True) + rounds.probe(candidate, probes)
+        if not self._early_stop:
+            while more := rounds.run(candidate, min(share - taken, self._round_size or size)):
+                taken += more
+        elif taken:
+            self._refine(candidate, share, taken)
+
+    def _refine(self, candidate: int, share: int, taken: int) -> None:
+        """Neyman's allocation among candidates: go on while a rollout cuts more variance than it does for others."""
+
+        def next_return() -> float:
+            return self.estimate(candidate).sd ** 2 / taken
+
+        self._first_returns.append(next_return())
+        # Returns fall with the square of the rollouts. The bar also rises while arrivals are taking too much.
+        bar = median(self._first_returns) * (_FIRST_ROUND / _ON_ARRIVAL) ** 2
+        while next_return() > bar * math.exp((self._overspent + taken / share - _ON_ARRIVAL) / 2):
+            if not (more := self._rounds.run(candidate, self._round_size or math.ceil(_LATER_ROUND * share))):
+                break
+            taken += more
+        self._overspent += taken / share - _ON_ARRIVAL
 
     def _next_round(self, candidates: Sequence[int], size: int) -> bool:
-        """It goes to the candidate that is most to blame for the chance of a wrong choice. False if there is none."""
+        """It goes to the candidate on which it would most improve the choice. False if it would on none."""
         rounds, leader = self._rounds, self.leader(candidates)
-        posterior, blame = rounds.posterior(), dict.fromkeys(candidates, 0.0)
+        worth = dict.fromkeys(candidates, 0.0)
         for rival in (one for one in candidates if one != leader):
-            gap, shared = posterior.difference(rival, leader), posterior.covariance[rival, leader]
-            for one in (rival, leader):
-                part = max(posterior.covariance[one, one] - shared, 0) / (gap.sd**2 + 1e-30)
-                blame[one] = max(blame[one], gap.regret * part)
-        for one in sorted(blame, key=lambda one: -round(blame[one] / rounds.spread, 9)):
-            if blame[one] < _NEGLIGIBLE * rounds.spread:
-                break
-            if not self._table.rows[one].given_up and rounds.run(one, max(size, self._table.least_round(one))):
+            if rounds.posterior().difference(rival, leader).regret > _NEGLIGIBLE * rounds.spread:
+                worth[rival] = self._knowledge_gradient(rival, leader, size)
+                worth[leader] = max(worth[leader], self._knowledge_gradient(leader, rival, size))
+        # Compared in single precision, so that rounding does not break ties.
+        for one in sorted(filter(worth.get, worth), key=lambda one: -np.float32(worth[one])):
+            if not self._table.rows[one].given_up and rounds.run(one, max(size, self._table.least_round(one)), greed=2):
                 return True
         return False
+
+    def _knowledge_gradient(self, candidate: int, rival: int, size: int) -> float:
+        """The expected gain from a rollout, at its best over several horizons, as one round seldom closes a gap."""
+        rounds, posterior = self._rounds, self._rounds.posterior()
+        gap, (own, shared) = posterior.difference(candidate, rival), posterior.covariance[candidate, [candidate, rival]]
+        run = self._table.rows[candidate].rollouts
+        unrun, known = max(self._table.size - run, 1) if self.noisy is False else math.inf, run + _PRIOR_ROLLOUTS
+        # Of the gap's variance, the part that would go if the candidate's own mean were known.
+        resolvable = max(own - shared, 0) ** 2 / (own + 1e-30) * (1 + known / unrun)
+        horizons = {min(size * 2**doublings, unrun, rounds.rollouts_left) for doublings in range(5)}
+        gains = (Normal(gap.mean, math.sqrt(resolvable * more / (more + known))).regret / more for more in horizons)
+        return max(gains) / rounds.spread

@@ -20,11 +20,11 @@ from curricle.evaluation.validation.table import Table
 _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of noise.
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
 _ROUNDING = 1e-6
-_SIMILAR = 0.25  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
+_SIMILAR = 0.5  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
 
 _NOISE = 0.5  # Until there are repeats, the part of the differences on a task that is put down to noise.
-_SWEEPS = 5
-_WIDENING = 1.1  # Tasks are drawn where candidates differ most, which the model does not know.
+_FLOOR = 0.5  # Of the mean weight, added to each. A candidate unlike the others differs where they all agree.
+_SWEEPS = 4
 
 
 class Rounds:
@@ -46,7 +46,7 @@ class Rounds:
         self._cells.append(np.zeros((0, 4)))
         self._posterior = None
         if expected_gain is not None:
-            self._expected_gains[candidate] = model.Normal(expected_gain[0], expected_gain[1] / _WIDENING)
+            self._expected_gains[candidate] = model.Normal(*expected_gain)
 
     def posterior(self) -> model.Posterior:
         if self._posterior is None:
@@ -74,10 +74,10 @@ class Rounds:
         if len(tasks):
             self._learn(candidate, tasks, self.table.run_sample(candidate, Sample(tasks, np.ones(len(tasks)))))
 
-    def run(self, candidate: int, size: int, *, with_pinned: bool = False) -> int:
+    def run(self, candidate: int, size: int, *, with_pinned: bool = False, greed: int = 1) -> int:
         """Run a round of at most `size` rollouts, and say how many it took.
 
-        Until the candidate has a score, the round is a probability sample.
+        Until the candidate has a score, the round is a probability sample. `greed` is the power of the tasks' weights.
         """
         table = self.table
         size = min(size, self.rollouts_left, table.size)
@@ -89,7 +89,7 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate)
+            weights = self._weights(candidate, greed)
             if with_pinned:
                 weights[table.pinned] = np.inf
             tasks = self._weighted_draw(candidate, weights, size)
@@ -117,7 +117,6 @@ class Rounds:
         noise = 0.0 if self.noisy is False else self._noise(cells, scatter)
         parents = [row.parent for row in self.table.rows]
         posterior = model.fit(parents, cells, noise, pool=size, expected_gains=expected_gains, sweeps=_SWEEPS)
-        posterior.covariance[:] *= _WIDENING**2
         for candidate, own in enumerate(self._cells if self.noisy is False else ()):
             if len(own) == size:
                 posterior.means[candidate] = own[:, 1].mean()
@@ -129,7 +128,7 @@ class Rounds:
         counts, sums, squares = (np.bincount(cells.items, centred**n, self.table.size) for n in range(3))
         within = (squares - sums**2 / np.maximum(counts, 1)).sum() + self.spread**2 / 2
         guess = _NOISE * within / (np.maximum(counts - 1, 0).sum() + 1)
-        return model.noise_variance(scatter, float((cells.repeats - 1).sum()), guess, self.spread**2)
+        return model.noise_variance(scatter, float((cells.repeats - 1).sum()), guess)
 
     def _all_cells(self) -> tuple[model.Cells, float]:
         tasks, means, repeats, scatter = np.concatenate(self._cells).T
@@ -145,16 +144,17 @@ class Rounds:
         likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
         scores = (cells.means - levels[candidate]) / spread
         counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
-        # Half a score at the same level, and two of the usual variance, stand in where a task is little known.
+        # Half a score at the same level, and one of the usual variance, stand in where a task is little known.
         scatter = squares - sums**2 / (counts + 0.5)
-        disagreement: Floats = (scatter + 2 * scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
+        disagreement: Floats = (scatter + scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
         return disagreement
 
-    def _weights(self, candidate: int) -> Floats:
-        """Neyman's allocation, but for a repeat, which tells less than a first run."""
+    def _weights(self, candidate: int, greed: int = 1) -> Floats:
+        """By disagreement for the price, and less for a repeat, which tells less than a first run."""
         scored, _ = self.table.counts(candidate)
-        weights: Floats = np.sqrt(self._disagreement(candidate) / self.table.prices) / (1 + scored) ** 2
-        return weights
+        weights = (self._disagreement(candidate) / self.table.prices) ** greed
+        floored: Floats = (weights + _FLOOR * weights.mean()) / (1 + scored) ** 2
+        return floored
 
     def _pay(self, candidate: int, tasks: Indices, scores: Floats) -> int:
         self.rollouts_left -= len(tasks)
