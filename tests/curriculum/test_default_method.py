@@ -205,10 +205,3 @@ def test_the_interval_of_the_gain_holds():
         truth = fmean(agent.passes(result.best, task) - agent.passes(SEED, task) for task in fresh)
         held += result.gain.low <= truth <= result.gain.high
     assert held >= 5
-
-
-def test_budget_left_over_repeats_a_noisy_winner_on_the_validation_tasks():
-    agent = Noisy(0)
-    result = ask_and_tell(agent, max_rollouts=1500, settings=settings(noisy=True))
-    runs = Counter(name for harness, ids in agent.batches if harness == result.best for name in ids)
-    assert result.best != SEED and {runs[task["id"]] for task in VALIDATION} == {4}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,7 +29,6 @@ _CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace
 _PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
 _SHRINKAGE = 0.5  # The prior pulls a long line's gain toward zero, so the truth may be higher by this much of it.
 _RUN_OFF_ROUNDS = 3
-_REPEATS = 4  # The most rollouts of one candidate on one task, if scores are noisy.
 _UNKNOWN = Score(0.5, 0.0, 1.0)
 
 
@@ -80,16 +78,14 @@ class ByEvidence:
         self._rollouts.run(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
     def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
-        check = self._checks.check(
-            candidate, parent, needs_support=self.winner() == SEED and not self._state.evidence.is_noisy
-        )
+        check = self._checks.check(candidate, parent)
         if check.is_lost:
             return False, str(check)
         self._run([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
-        doubt = _CAUTION * gain.sd * self._state.evidence.is_noisy  # A fall may be noise, even if it repeats.
-        return not check.has_fallen or gain.mean + doubt > 0, said
+        # Under noise a cure may be luck, so the patch must be ahead on what it was not shown.
+        return gain.mean > 0 or not (check.has_fallen or self._state.evidence.is_noisy), said
 
     def parent(self) -> str:
         """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""
@@ -124,15 +120,13 @@ class ByEvidence:
             return
         allowed = allocation.left if spend_rest else min(allocation.left, allocation.run_off)
         end, size = budget.spent + allowed, max(int(allowed / _RUN_OFF_ROUNDS), 2 * allocation.round_size)
-        is_repeated = spend_rest and self._state.is_noisy(self._settings.noisy) and not math.isinf(budget.left)
-        repeats = _REPEATS if is_repeated and len(self._state.kept) > 1 else 1
         with suppress(OverBudget):
             while (room := int(min(size, end - budget.spent - self._lacking_for_a_score()))) > 0:
                 winner, estimates = self.winner(), self._state.estimates()
                 regrets = {name: estimates.gain(name, winner).regret for name in estimates.names if name != winner}
                 least = estimates.spread / allocation.total
                 rivals = sorted((name for name in regrets if regrets[name] > least), key=lambda name: -regrets[name])
-                if not any(self._run_next([winner, one], room, repeats) for one in [*rivals, *[SEED] * spend_rest]):
+                if not any(self._run_next([winner, one], room) for one in [*rivals, *[SEED] * spend_rest]):
                     break
         self.validate_winner()
 
@@ -189,25 +183,18 @@ class ByEvidence:
         done = self._state.validation[self.winner()]
         return sum(task not in done for task in self._first_tasks())
 
-    def _run_next(self, candidates: Sequence[str], count: int, repeats: int) -> bool:
+    def _run_next(self, candidates: Sequence[str], count: int) -> bool:
         """Run both on the earliest tasks that either lacks, in about `count` rollouts. False if there were none."""
         state, names = self._state, list(dict.fromkeys(candidates))
-        for times in range(1, repeats + 1):
-            lacking = [
-                task
-                for task in state.usable("validation", state.task_order)
-                for name in names
-                if len(state.validation[name].get(task, ())) < times
-            ]
-            if lacking:
-                return self._run(names, list(dict.fromkeys(lacking[:count])), "run-off", times)
-        return False
+        tasks = state.usable("validation", state.task_order)
+        lacking = [task for task in tasks for name in names if task not in state.validation[name]]
+        return self._run(names, list(dict.fromkeys(lacking[:count])), "run-off")
 
-    def _run(self, candidates: Sequence[str], tasks: Sequence[str], purpose: str, times: int = 1) -> bool:
+    def _run(self, candidates: Sequence[str], tasks: Sequence[str], purpose: str) -> bool:
         """On as many of those that each lacks as the budget allows. False if there were none."""
         state, has_run = self._state, False
         for name in candidates:
-            lacking = state.usable("validation", (t for t in tasks if len(state.validation[name].get(t, ())) < times))
+            lacking = state.usable("validation", (task for task in tasks if task not in state.validation[name]))
             has_run |= bool(self._rollouts.run(name, "validation", lacking[: self._allocation.budget.room(0)], purpose))
         return has_run
 

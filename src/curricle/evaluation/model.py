@@ -1,9 +1,11 @@
 """The score model: what a few rollouts of each candidate say about the mean scores of all of them.
 
-    score = the candidate's level + the item's difficulty + an effect that near relatives share + its own + noise
+    score = the candidate's level + its slope * (the item's difficulty + an effect that near relatives share)
+            + an effect of its own + noise
 
-A child's level is its parent's plus a jump, which is mostly slight and now and then huge. The rest is Gaussian. The
-variances are learned from the scores, and all sizes are in standard deviations of the scores, so their scale is free.
+A child's level is its parent's plus a jump, which is mostly slight and now and then huge. A slope is near 1, but falls
+for a candidate that has collapsed or is unlike the rest. The variances are learned from the scores, and all sizes are
+in standard deviations of the scores, so that their scale does not matter.
 """
 
 from __future__ import annotations
@@ -22,12 +24,12 @@ Indices = NDArray[np.intp]
 
 _FADE = 0.75  # Relatives share this much less of an item's effect for each patch between them.
 _JUMP_SIZES = np.array([0.05, 0.3, 2.0])  # A patch changes the level slightly, plainly, or utterly as in a collapse.
-_JUMP_ODDS = np.array([[0.2, 0.7, 0.1], [0.75, 0.2, 0.05]])  # Of each size, for a candidate without a parent and with.
+_JUMP_ODDS = np.array([[0.2, 0.7, 0.1], [0.6, 0.35, 0.05]])  # Of each size, for a candidate without a parent and with.
 _DRIFT = 0.4  # Patches share a drift, since one writer's tend to help or harm alike. Its size is this part of a jump's.
 _PRIOR_WEIGHT = 3  # A starting value counts as this many observations.
 _WIDENING = 1.25  # The variances are estimates, and scores are not Gaussian.
 _STEP = 0.7  # Whole steps of expectation propagation can oscillate.
-_REL = 1
+_SLOPE_WEIGHT = 30  # The prior precision of a slope.
 _JITTER = 1e-3
 
 
@@ -155,7 +157,8 @@ class _Jumps:
     def __init__(self, tree: _Tree, expected: Mapping[int, Normal]) -> None:
         self._tree, self._odds, self._kinds = tree, _JUMP_ODDS, np.append(tree.is_patch, 1)
         self._is_free = np.array([number not in expected for number in range(len(self._kinds))])
-        depths = tree.lines @ (tree.is_patch & self._is_free[:-1])
+        # With no parent to go by, a candidate is taken to be as many patches on as it is late.
+        depths = tree.lines @ np.where(tree.is_patch, self._is_free[:-1], np.arange(len(tree.lines)))
         self._loadings = np.column_stack([tree.lines, _DRIFT * depths])
         self._means, self._variances = np.zeros(len(self._kinds)), self._odds[self._kinds] @ _JUMP_SIZES**2
         for child, gain in expected.items():
@@ -177,7 +180,7 @@ class _Jumps:
         doubt = np.maximum(1 / information - self._variances, 1e-6)
 
         # A patch that changes many scores can move the level further.
-        sizes = np.outer(np.append(np.where(tree.is_patch, tree.across_patches(kernel) * _REL, 1), 1), _JUMP_SIZES**2)
+        sizes = np.outer(np.append(np.where(tree.is_patch, tree.across_patches(kernel), 1), 1), _JUMP_SIZES**2)
         totals = sizes + doubt[:, None]
         misfits = (seen[:, None] ** 2 / totals + np.log(totals)) / 2
         chances = self._odds[self._kinds] * np.exp(misfits.min(1, keepdims=True) - misfits)
@@ -201,9 +204,9 @@ def _posterior(
 ) -> tuple[Floats, Floats]:
     """Each sweep scales every variance by the ratio of the scatter that is seen to the scatter that it predicts."""
     count, jumps = table.count, _Jumps(tree, priors)
-    variances, oddity = np.full(3, max(1 - table.noise, 0.2) / 3), np.ones(count)
+    variances, oddity, slopes = np.full(3, max(1 - table.noise, 0.2) / 3), np.ones(count), np.ones(count)
     for sweep in range(sweeps + 1):
-        parts = np.array([np.ones((count, count)), tree.kinship, np.diag(oddity)])
+        parts = np.array([np.outer(slopes, slopes), np.outer(slopes, slopes) * tree.kinship, np.diag(oddity)])
         kernel = np.tensordot(variances, parts, 1)
         precision, weighted = table.weigh(kernel)
         for _ in range(2):
@@ -211,7 +214,10 @@ def _posterior(
         levels, covariance = jumps.levels(precision, weighted)
         if sweep == sweeps:
             break
-        scatter = table.scatter(levels)
+
+        scatter, shared = table.scatter(levels), variances[0] + variances[1] * tree.kinship
+        gradient = (scatter - precision) * shared @ slopes + (1 - slopes) * _SLOPE_WEIGHT
+        slopes += gradient / (np.diag(shared * np.maximum(scatter, precision)) + _SLOPE_WEIGHT)
         seen, predicted = (variances * (parts * one).sum((1, 2)) for one in (scatter, precision))
         own_seen, own_predicted = (variances[2] * oddity * np.diag(one) for one in (scatter, precision))
         variances *= (seen + _PRIOR_WEIGHT) / (predicted + _PRIOR_WEIGHT)

@@ -14,7 +14,7 @@ from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.table import Table
 
 # Parts of a share: the first round, each later one, and all of them for the average candidate.
-_FIRST_ROUND, _LATER_ROUND, _ON_ARRIVAL = 0.35, 0.2, 0.57
+_FIRST_ROUND, _LATER_ROUND, _ON_ARRIVAL = 0.35, 0.2, 0.6
 _PROBES = 4
 _RUN_OFF_ROUNDS = 24
 _PRIOR_ROLLOUTS = 3  # What is known of a candidate from its relatives counts as this many rollouts of its own.

@@ -141,7 +141,8 @@ class Rounds:
         if not self._has_scores:
             return np.ones(self.table.size)
         cells, levels = self._all_cells()[0], self.posterior().means
-        likeness = np.exp(-np.abs(levels - levels[candidate]) / (_SIMILAR * spread))[cells.candidates]
+        distances = np.abs(levels - levels[candidate])[cells.candidates] / (_SIMILAR * spread)
+        likeness = np.exp(distances.min() - distances)
         scores = (cells.means - levels[candidate]) / spread
         counts, sums, squares = (np.bincount(cells.items, likeness * scores**n, self.table.size) for n in range(3))
         # Half a score at the same level, and one of the usual variance, stand in where a task is little known.
