@@ -85,7 +85,6 @@ class Noisy(Agent):
         return (0.0, "The final state differs.") if self.random.random() < 0.1 else super().attempt(harness, task)
 
 
-@pytest.mark.xfail(reason="With so few rollouts, the checks on earlier passes cost what aiming gains.")
 def test_it_learns_more_than_the_published_method_from_the_same_rollouts():
     def learnt(method):
         runs = (

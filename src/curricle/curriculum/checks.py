@@ -17,6 +17,7 @@ from curricle.curriculum.settings import Settings
 
 NOT_RUN = "could not be run"
 _FAILURES_PER_PASS = 0.25
+_ROUNDS = 4
 _RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
 
 
@@ -66,7 +67,9 @@ class Checks:
         return cured
 
     def check(self, candidate: str, parent: str) -> Check:
-        """A random sample of earlier passes, with some failures. If a score falls, a second sample follows."""
+        """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
+        while a wrong verdict would cost more than the rollouts.
+        """
         allocation, without = self._allocation, self._settings.without
         evidence = self._state.evidence
         has_fallen = min(evidence.changes(candidate, parent), default=0) < -SAME
@@ -74,7 +77,7 @@ class Checks:
         size = allocation.check_size
         share = 0 if "carry-over" in without else _FAILURES_PER_PASS
         before, passes, failures = self._earlier_results(candidate, parent)
-        for number in range(1 if "widening" in without else 2):
+        for number in range(1 if "widening" in without else _ROUNDS):
             sampled, wanted = passes[: size * ("regression" not in without)], round(size * share)
             keys = [*sampled, *failures[:wanted]]
             del passes[:size], failures[:wanted]
@@ -83,6 +86,9 @@ class Checks:
             self._count(check, candidate, parent, before, after, confirm=number == 0)
             check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
             if check.is_lost or not check.has_fallen or not after:
+                break
+            estimates = self._state.estimates(candidate)
+            if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
                 break
         return check
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, takewhile
 from statistics import fmean
@@ -27,7 +26,6 @@ from curricle.evaluation.validation.validator import Validator
 
 _CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
 _PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
-_SHRINKAGE = 0.5  # The prior pulls a long line's gain toward zero, so the truth may be higher by this much of it.
 _RUN_OFF_ROUNDS = 3
 _UNKNOWN = Score(0.5, 0.0, 1.0)
 
@@ -157,8 +155,7 @@ class ByEvidence:
         return _score(estimates.level(candidate), 0) if candidate in estimates.names else _UNKNOWN
 
     def gain(self, candidate: str) -> Score:
-        gain = _score(self._state.estimates(candidate).gain(candidate), -1)
-        return replace(gain, high=min(gain.high + _SHRINKAGE * max(gain.mean, 0), 1.0))
+        return _score(self._state.estimates(candidate).gain(candidate), -1)
 
     def _leader(self, incumbent: str) -> str:
         estimates = self._state.estimates()

@@ -54,9 +54,7 @@ class DefaultPlanner(Planner):
                 taken.update(scenarios)
 
     def batch(self, plan: facts.Planned, results: Sequence[Scored]) -> Sequence[Scored]:
-        """If most of the failures have gone, the step ends, and the next chooses afresh."""
-        failures = list(filter(self._state.history.failed, results))
-        return failures if plan.arm and 2 * len(failures) > len(plan.scenarios) else ()
+        return list(filter(self._state.history.failed, results)) if plan.arm else ()
 
     def _weigh_offline(self, situation: Situation) -> Decision:
         if situation.unseen and situation.seen < (survey := self._allocation.survey):
@@ -83,7 +81,7 @@ class DefaultPlanner(Planner):
         return bool(arm.failing) and (arm.status != "stuck" or "retirement" in self._settings.without)
 
     def _drawable(self, parent: str, live: Sequence[Arm]) -> list[str]:
-        """Enough scenarios to find a batch of failures, or more if the patches to come leave rollouts over.
+        """Enough scenarios to find the failures for a brief.
 
         A failure that an ancestor's writer was shown is doubtful until the parent has run it. Those come before
         unseen scenarios unless they have proved less likely to fail.
@@ -104,7 +102,7 @@ class DefaultPlanner(Planner):
             if "thin-evidence" not in self._settings.without or not live
             else 0
         )
-        count = max(needed, _LEAST_NEW * bool(state.unseen), allocation.surplus, 2 * size * (not live))
+        count = max(needed, _LEAST_NEW * bool(state.unseen), 2 * size * (not live))
         count = max(count, allocation.round_size * bool(count), (allocation.survey - len(latest)) * bool(state.unseen))
         room = allocation.spare - allocation.patch_rollouts
         count = min(count, max(int(_DRAW_SHARE * allocation.total), size), room if live else max(room, 1))
