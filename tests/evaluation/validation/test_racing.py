@@ -82,6 +82,26 @@ def test_run_off_repeats_noisy_tasks_until_the_better_candidate_shows():
     assert wins >= 9
 
 
+def test_equal_candidates_are_not_told_apart_once_repeats_have_averaged_their_noise_away():
+    told_apart = 0
+    for seed in range(20):
+        search = Search([[0.5] * 10] * 2, noisy=True, seed=seed)
+        validator = search.validator(seed=seed)
+        for _ in range(20):
+            search.play(validator, full=2)
+        gap = validator.difference("c1", "c0")
+        told_apart += not gap.low <= 0 <= gap.high
+        assert gap.sd > 0.02  # That of two plain means of 200 tosses is 0.05.
+    assert told_apart <= 1
+
+
+def test_a_candidate_that_only_meets_outages_does_not_drain_the_bank():
+    search = lineage(0, candidates=12)
+    validator = Validator(search.tasks, lambda c, tasks: [None] * len(tasks) if c == "down" else search(c, tasks))
+    search.play(validator)
+    assert validator.score("down").rollouts <= 0.2 * len(search.tasks)
+
+
 @pytest.mark.parametrize("noisy", [True, False])
 def test_finds_out_whether_scores_are_noisy(noisy):
     for seed in range(5):

@@ -14,7 +14,7 @@ from curricle.evaluation.validation.rounds import Rounds
 from curricle.evaluation.validation.table import Table
 
 # Parts of a share: the first round, each later one, and all of them for the average candidate.
-_FIRST_ROUND, _LATER_ROUND, _ON_ARRIVAL = 0.35, 0.2, 0.6
+_FIRST_ROUND, _LATER_ROUND, _ON_ARRIVAL = 0.35, 0.2, 0.63
 _PROBES = 4
 _RUN_OFF_ROUNDS = 24
 _PRIOR_ROLLOUTS = 3  # What is known of a candidate from its relatives counts as this many rollouts of its own.
@@ -93,11 +93,12 @@ class Race:
         def next_return() -> float:
             return self.estimate(candidate).sd ** 2 / taken
 
+        size = self._round_size or math.ceil(_LATER_ROUND * share)
         self._first_returns.append(next_return())
         # Returns fall with the square of the rollouts. The bar also rises while arrivals are taking too much.
         bar = median(self._first_returns) * (_FIRST_ROUND / _ON_ARRIVAL) ** 2
         while next_return() > bar * math.exp((self._overspent + taken / share - _ON_ARRIVAL) / 2):
-            if not (more := self._rounds.run(candidate, self._round_size or math.ceil(_LATER_ROUND * share))):
+            if self._table.rows[candidate].given_up or not (more := self._rounds.run(candidate, size)):
                 break
             taken += more
         self._overspent += taken / share - _ON_ARRIVAL
