@@ -8,7 +8,7 @@ import pytest
 from curricle import gaia2
 from curricle.agent_benchmarks.tools import Tool, fetched_once
 from curricle.core.errors import CurricleError, InputError
-from curricle.gaia2._downloads import download_files
+from curricle.gaia2._are import download_files
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "gaia2"
 

@@ -5,8 +5,7 @@ import pytest
 from curricle.core.outages import classify_text
 from curricle.core.records import Item
 from curricle.gaia2._harness import build_harness
-from curricle.gaia2._options import Gaia2Options
-from curricle.gaia2._rollout import RunScenario
+from curricle.gaia2._rollout import Gaia2Options, RunScenario
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curricle.agent_benchmarks.splits import read_splits, refuse_overlap
+from curricle.agent_benchmarks.options import read_splits, refuse_overlap
 from curricle.core.errors import InputError
-from curricle.gaia2._scenarios import CAPABILITIES, Scenario, find_scenarios
-from curricle.gaia2._splits import split_by_universe
+from curricle.gaia2._scenarios import CAPABILITIES, Scenario, find_scenarios, split_by_universe
 
 write_scenarios = runpy.run_path(Path(__file__).parents[2] / "examples/gaia2/smoke/scenarios.py")["write_scenarios"]
 

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 
 from curricle.core.records import Trial
 from curricle.patterns.calls import Call, calls_in_text
-from curricle.patterns.claims import bears_out
 from curricle.patterns.features import Features, Observed, Passes
 from curricle.patterns.labels import name_group
-from curricle.patterns.symptoms import Symptoms, read_symptoms
+from curricle.patterns.symptoms import Symptoms, bears_out, read_symptoms
 
 
 def read(feedback="", task="", trace=None, **fields):

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from curricle.core.outages import Fault, classify_text
-from curricle.terminal_bench._options import TerminalBenchOptions
-from curricle.terminal_bench._rollout import RunTask
+from curricle.terminal_bench._rollout import RunTask, TerminalBenchOptions
 
 
 def read(folder, name, message="", reward=0, failures=(), spent=None):

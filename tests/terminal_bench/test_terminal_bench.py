@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from curricle import terminal_bench
 from curricle.core.errors import InputError
-from curricle.terminal_bench._harness import PLACEHOLDERS, TEMPLATE, check_harness, from_harbor, to_harbor
-from curricle.terminal_bench._setup import split_sizes
-from curricle.terminal_bench._tasks import find_tasks, read_task
+from curricle.terminal_bench._harbor import PLACEHOLDERS, TEMPLATE, check_harness, from_harbor, to_harbor
+from curricle.terminal_bench._setup import find_tasks, read_task, split_sizes
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "terminal_bench"
 texts = st.lists(st.sampled_from([*"{}a \n:!$0", "{x}", "{0}", "{instruction.a}", "{instruction!r}"])).map("".join)

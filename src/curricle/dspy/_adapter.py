@@ -21,31 +21,12 @@ from curricle.core.items import as_text
 from curricle.core.outages import is_outage
 from curricle.core.records import Harness, digest
 from curricle.curriculum.settings import Settings
-from curricle.dspy._calls import Calls
 from curricle.dspy._metric import Metric
-from curricle.dspy._rollouts import ProgramRunner
-from curricle.gepa._models import CUT_OFF, UnusableReply
+from curricle.dspy._rollouts import Calls, ProgramRunner
+from curricle.gepa._reflection import CUT_OFF, UnusableReply
 
 _log = logging.getLogger("curricle")
 _NOTHING_TO_SHOW = "No valid predictions found"
-
-
-class Meter:
-    """Dollars spent on writing patches, where GEPA looks for them: on the reflection model."""
-
-    def __init__(self) -> None:
-        self.total_cost = 0.0
-        self._mutex = threading.Lock()
-
-    @contextmanager
-    def running(self) -> Iterator[Calls]:
-        calls = Calls()
-        try:
-            with calls.watching():
-                yield calls
-        finally:
-            with self._mutex:
-                self.total_cost += calls.usd or 0.0
 
 
 class ProgramAdapter(DspyAdapter):
@@ -65,7 +46,9 @@ class ProgramAdapter(DspyAdapter):
         self.custom_instruction_proposer: Any = Blocking(self.custom_instruction_proposer)
         self.custom_code_proposer: Any = self.custom_code_proposer and Blocking(self.custom_code_proposer)
         self.curricle_wants_metric_calls = self._metric.reads_predictor
-        self.reflection_meter = Meter()
+        self.total_cost = 0.0
+        """Dollars spent on writing patches. GEPA reads this of a reflection model, so the adapter is given as that."""
+        self._mutex = threading.Lock()
         self.curricle_runner = ProgramRunner(self.build_program, self._metric, settings, optimizer, strict=strict)
 
     def curricle_used(self, batch: Any, component: str) -> bool:
@@ -84,7 +67,7 @@ class ProgramAdapter(DspyAdapter):
         propose = super().propose_new_texts
 
         def metered() -> Any:
-            with self.reflection_meter.running() as calls:
+            with self._metered() as calls:
                 try:
                     texts = propose(candidate, reflective_dataset, described)
                 except Exception:
@@ -110,7 +93,7 @@ class ProgramAdapter(DspyAdapter):
         # DSPy picks at random among a predictor's calls. A resumed run must pick the same.
         self.rng.seed(digest([self._settings.seed, candidate, [as_text(run["example"]) for run in runs]]))
         try:
-            with self.reflection_meter.running():
+            with self._metered():
                 records = super().make_reflective_dataset(
                     candidate, EvaluationBatch([], [], usable), components_to_update
                 )
@@ -122,6 +105,16 @@ class ProgramAdapter(DspyAdapter):
         failed = [_whole_program(run) for run in runs if run["failed"] and not self._dspy_describes(run)]
         described = {name: [*records.get(name, ()), *failed] for name in components_to_update}
         return {name: records for name, records in described.items() if records}
+
+    @contextmanager
+    def _metered(self) -> Iterator[Calls]:
+        calls = Calls()
+        try:
+            with calls.watching():
+                yield calls
+        finally:
+            with self._mutex:
+                self.total_cost += calls.usd or 0.0
 
     def _dspy_describes(self, run: dict[str, Any]) -> bool:
         unparsed = any(isinstance(step["outputs"], FailedPrediction) for step in run["steps"])

@@ -95,7 +95,7 @@ class GEPA(dspy.GEPA):
             trainset,
             valset,
             adapter=adapter,
-            reflection_lm=adapter.reflection_meter,
+            reflection_lm=adapter,
             max_metric_calls=self._metric_calls(len(seed), trainset, valset),
             run_dir=None if self.log_dir is None else str(self.log_dir),
             max_usd=self.max_usd,

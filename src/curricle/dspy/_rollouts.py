@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ import dspy
 from dspy.primitives.code_interpreter import CodeInterpreterError
 from dspy.teleprompt.bootstrap_trace import FailedPrediction
 from dspy.utils import exceptions
+from dspy.utils.callback import BaseCallback
 
 from curricle.core.awaiting import awaited
 from curricle.core.errors import InputError
@@ -21,9 +23,9 @@ from curricle.core.outages import Fault, classify, is_outage, labelled
 from curricle.core.records import Harness, Item, Rollout, Split, digest
 from curricle.core.secrets import redact
 from curricle.curriculum.settings import Settings
-from curricle.dspy._calls import Calls
 from curricle.dspy._metric import Grade, Metric, mismatch
 from curricle.execution.answers import lost_to
+from curricle.gepa._reflection import is_cut_off
 from curricle.gepa._rollouts import TracedCrash, one_by_one
 from curricle.store.rollouts import Recorded
 
@@ -35,6 +37,48 @@ _MISCONFIGURED = (
 )
 _CRASHES_THAT_STOP = 3
 _UNPARSED = "The reply could not be parsed. It must give every output field, in the requested format and type."
+
+
+class Calls(BaseCallback):
+    """Sees the errors that a module catches, as `BestOfN` does a model's and `ReAct` does a tool's."""
+
+    def __init__(self) -> None:
+        self._last_errors: dict[str | None, BaseException | None] = {}
+        self._tools: dict[str, str] = {}
+        self._caller = dspy.Module()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        # DSPy writes each call, with its price, into the history of every calling module.
+        callers = [*(dspy.settings.caller_modules or ()), self._caller]
+        with dspy.context(callbacks=[*dspy.settings.callbacks, self], caller_modules=callers):
+            yield
+
+    @property
+    def usd(self) -> float | None:
+        """None if DSPy does not know a model's price, or keeps no history."""
+        prices = [entry.get("cost") for entry in self._caller.history]
+        return None if not prices or None in prices else float(sum(prices))
+
+    @property
+    def cut_off(self) -> bool:
+        """The last reply did not end by itself. DSPy's JSON adapter would mend it into a shorter text."""
+        replies = [entry.get("response") for entry in self._caller.history[-1:]]
+        return any(is_cut_off(choice) for reply in replies for choice in getattr(reply, "choices", [reply]))
+
+    @property
+    def unrecovered(self) -> list[BaseException]:
+        """Errors after which no model, or not the same tool, answered."""
+        return [error for error in self._last_errors.values() if error is not None]
+
+    def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        self._last_errors[None] = exception
+
+    def on_tool_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        self._tools[call_id] = str(instance.name)
+
+    def on_tool_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        self._last_errors[self._tools.pop(call_id)] = exception
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One rollout is one ARE process."""
+"""The keys of `[rollout.gaia2]`, and the rollout that they describe, which is one ARE process."""
 
 from __future__ import annotations
 
@@ -7,18 +7,42 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curricle.agent_benchmarks.options import Endpoint
+from pydantic import Field, NonNegativeInt
+
+from curricle.agent_benchmarks.options import Endpoint, Selection
 from curricle.core.errors import Outage
 from curricle.core.outages import Fault, classify_response, is_moderated, labelled
 from curricle.core.records import Harness, Item, Rollout
 from curricle.core.secrets import redact
 from curricle.gaia2._are import ask_are
 from curricle.gaia2._harness import PROMPT, tool_descriptions
-from curricle.gaia2._options import Gaia2Options
 from curricle.readers.are import verdict_on_history
+from curricle.readers.config_tables import Table
 from curricle.readers.messages import conversation
 
 _START_SECONDS = 300  # For loading ARE and the scenario, which the scenario's own limit does not count.
+
+
+class Gaia2Options(Table):
+    model: Endpoint
+    judge: Endpoint | None = None
+
+    scenarios: str | None = None
+    dataset: str | None = None
+    revision: str | None = None
+    files: str | None = None
+
+    train: Selection | None = None
+    validation: Selection | None = None
+    test: Selection | None = None
+    split_sizes: list[NonNegativeInt] = Field([75, 65, 300], min_length=3, max_length=3)
+    split_seed: int = 0
+
+    fix_judge_capitals: bool = True
+    max_steps: int = Field(80, ge=1)
+    max_calls: int = Field(120, ge=1)
+    retries: int = Field(4, ge=0)
+    timeout: float = Field(1860.0, gt=0)
 
 
 @dataclass(frozen=True)

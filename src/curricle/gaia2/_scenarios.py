@@ -1,22 +1,27 @@
-"""Finds scenario files, and what a split needs to know of each."""
+"""Finds scenario files, and deals them into seeded splits that share no universe and balance the capabilities."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from curricle.agent_benchmarks.options import Splits
 from curricle.agent_benchmarks.tools import cache_folder
 from curricle.core.errors import InputError
 from curricle.core.records import digest
-from curricle.readers.json_files import read_json
+from curricle.readers.records import read_json
+from curricle.store.splits import SPLITS
 
 CAPABILITIES = ("adaptability", "ambiguity", "execution", "search", "time")
 _UNIVERSE = re.compile(r"universe_(\d+)")
 _FILE_APPS = ("Files", "SandboxLocalFileSystem", "VirtualFileSystem")
+_DEALS = 2000
 
 
 @dataclass(frozen=True)
@@ -107,3 +112,41 @@ def _holds_files(app: dict[str, Any]) -> bool:
     kept = app["name"] != "SandboxLocalFileSystem"  # ARE drops an app of this name.
     files = (app.get("app_state") or {}).get("files") if (app.get("class_name") or app["name"]) in _FILE_APPS else None
     return kept and bool(files and files.get("children"))
+
+
+def split_by_universe(scenarios: Iterable[Scenario], sizes: Sequence[int], seed: int) -> Splits:
+    """Hashes stand in for a random generator, so that a seed gives one split on every version of Python."""
+    universes: dict[str, list[Scenario]] = defaultdict(list)
+    for scenario in sorted(scenarios, key=lambda scenario: digest([seed, scenario.id])):
+        universes[scenario.universe].append(scenario)
+    supply = Counter(scenario.capability for members in universes.values() for scenario in members)
+    if sum(sizes) <= supply.total():
+        # Each split carries on where the last stopped, so that the remainders fall on different capabilities.
+        capabilities = cycle(sorted(supply, key=lambda capability: (-supply[capability], capability)))
+        quotas = [Counter(islice(capabilities, size)) for size in sizes]
+        for deal in range(_DEALS):
+            order = sorted(universes, key=lambda universe: digest([seed, deal, universe]))
+            if splits := _deal([universes[universe] for universe in order], quotas):
+                return splits
+    held = ", ".join(f"{count} {capability or 'untagged'}" for capability, count in sorted(supply.items()))
+    raise InputError(
+        f"Found no balanced splits of {'/'.join(map(str, sizes))} that share no universe among {len(universes)} "
+        f"universes ({held}). Lower split_sizes, or give train, validation and test yourself."
+    )
+
+
+def _deal(universes: Sequence[Sequence[Scenario]], quotas: Sequence[Counter[str]]) -> Splits | None:
+    """Give each universe to the first split that wants some of it."""
+    wanted = [quota.copy() for quota in quotas]
+    splits: Splits = {split: [] for split in SPLITS}
+    for members in universes:
+        for split, open_places in zip(SPLITS, wanted, strict=True):
+            if any(open_places[scenario.capability] for scenario in members):
+                for scenario in members:
+                    if open_places[scenario.capability]:
+                        open_places[scenario.capability] -= 1
+                        splits[split].append(scenario.id)
+                break
+    if any(open_places.total() for open_places in wanted):
+        return None
+    return {split: sorted(ids) for split, ids in splits.items()}

@@ -8,20 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curricle.agent_benchmarks.options import existing_folder
-from curricle.agent_benchmarks.splits import Splits, count_splits, read_splits, refuse_overlap, selections_in
+from curricle.agent_benchmarks.options import (
+    count_splits,
+    existing_folder,
+    read_splits,
+    refuse_overlap,
+    selections_in,
+)
 from curricle.core.errors import InputError
 from curricle.core.records import Item, Setup
 from curricle.execution.pool import PoolRunner
-from curricle.gaia2._are import ARE, ask_are
-from curricle.gaia2._downloads import download_files, download_scenarios
+from curricle.gaia2._are import ARE, ask_are, download_files, download_scenarios
 from curricle.gaia2._harness import build_harness, check_harness
-from curricle.gaia2._options import DATASET, Gaia2Options
-from curricle.gaia2._rollout import RunScenario
-from curricle.gaia2._scenarios import Scenario, find_scenarios, remembered
-from curricle.gaia2._splits import split_by_universe
+from curricle.gaia2._rollout import Gaia2Options, RunScenario
+from curricle.gaia2._scenarios import Scenario, find_scenarios, remembered, split_by_universe
 from curricle.store.splits import SPLITS
 
+DATASET = "meta-agents-research-environments/gaia2"
 logger = logging.getLogger(__name__)
 
 
@@ -38,7 +41,11 @@ def setup(options: Mapping[str, Any], base: Path) -> Setup:
     for model in filter(None, (settings.model, settings.judge)):
         model.check()
     scenarios = find_scenarios(_scenario_folder(settings, Path(base)))
-    splits = _splits(settings, scenarios, Path(base))
+    if settings.train is None:
+        splits = split_by_universe(scenarios.values(), settings.split_sizes, settings.split_seed)
+    else:
+        splits = read_splits(selections_in(settings), scenarios, Path(base))
+        refuse_overlap(splits)
     chosen = [scenarios[name] for names in splits.values() for name in names]
     if settings.files is not None:
         files: Path | None = existing_folder(Path(base), settings.files, "rollout.gaia2.files")
@@ -85,14 +92,6 @@ def _scenario_folder(options: Gaia2Options, base: Path) -> Path:
     dataset = options.dataset or DATASET
     local = base / Path(dataset).expanduser()
     return download_scenarios(str(local.resolve()) if local.is_dir() else dataset, options.revision)
-
-
-def _splits(options: Gaia2Options, scenarios: Mapping[str, Scenario], base: Path) -> Splits:
-    if options.train is None:
-        return split_by_universe(scenarios.values(), options.split_sizes, options.split_seed)
-    splits = read_splits(selections_in(options), scenarios, base)
-    refuse_overlap(splits)
-    return splits
 
 
 def _describe(scenarios: Sequence[Scenario], files: Path | None) -> dict[str, Any]:

@@ -18,9 +18,9 @@ from curricle.core.errors import InputError
 from curricle.core.secrets import redact
 from curricle.curriculum.settings import Settings
 from curricle.gepa import _arguments
-from curricle.gepa._models import ReflectionModel, UnusableReply
+from curricle.gepa._iterations import flatten
 from curricle.gepa._optimize import optimize
-from curricle.gepa._stoppers import flatten
+from curricle.gepa._reflection import ReflectionModel, UnusableReply
 
 _PARAMETERS = ("seed_candidate", "evaluator", "batch_evaluator", "dataset", "valset", "objective", "background")
 _PARTS = (

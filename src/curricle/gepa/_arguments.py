@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gepa.api
+from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 from gepa.core.data_loader import DataLoader
 
 from curricle.core.awaiting import Blocking
@@ -17,7 +19,6 @@ from curricle.core.items import as_items, check_harness, fingerprint
 from curricle.core.records import Item, Split
 from curricle.core.secrets import declare_key
 from curricle.curriculum.settings import Settings
-from curricle.gepa._log import warn
 
 _SIGNATURE = inspect.signature(gepa.api.optimize)
 _OURS = ("max_usd", "settings", "chunk_size")
@@ -83,6 +84,12 @@ def bind(positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, An
     return given
 
 
+def warn(logger: Any, message: str) -> None:
+    logging.getLogger("curricle").warning(message)
+    if logger is not None:
+        logger.log(f"curricle: {message}")
+
+
 def say_ignored(logger: Any, name: str, why: str = "") -> None:
     warn(logger, f"{name} has no effect: {why or _WITHOUT_EFFECT[name]}.")
 
@@ -111,8 +118,6 @@ def adapter_from(given: Mapping[str, Any]) -> Any:
         return adapter
     if model is None:
         raise InputError("Nothing would run the tasks. Give an adapter, or task_lm.")
-    from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
-
     return DefaultAdapter(model if isinstance(model, str) else Blocking(model), evaluator and Blocking(evaluator))
 
 

@@ -15,11 +15,10 @@ from curricle.core.records import Item, Rollout
 from curricle.curriculum.interface import Brief, Verdict
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import Data, Loader
-from curricle.gepa._log import Log
+from curricle.gepa._log import Log, Tracker
 from curricle.gepa._records import Dataset
 from curricle.gepa._rollouts import evaluation_batch
 from curricle.gepa._state import SearchState
-from curricle.gepa._tracker import Tracker
 
 
 @dataclass

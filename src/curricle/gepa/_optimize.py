@@ -1,12 +1,15 @@
-"""Assembles a search around GEPA's adapter, reflection, stoppers and callbacks."""
+"""Our `gepa.optimize`: a search assembled around GEPA's adapter, reflection, stoppers and callbacks."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from gepa.core.result import GEPAResult
-from gepa.utils import FileStopper
+from gepa.utils import FileStopper, MaxMetricCallsStopper
 
 from curricle.core.errors import InputError
 from curricle.core.items import check_harness
@@ -15,14 +18,13 @@ from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
 from curricle.execution.budget import Limits
 from curricle.gepa import _arguments
-from curricle.gepa._iterations import Iterations
+from curricle.gepa._iterations import Iterations, flatten, may_end_early, rollout_ceiling
 from curricle.gepa._log import Log
 from curricle.gepa._mlflow import MlflowRunner, is_mlflows, report_to_mlflow
 from curricle.gepa._observers import Observers
 from curricle.gepa._reflection import Reflection
 from curricle.gepa._rollouts import AdapterRunner
 from curricle.gepa._state import Result, SearchState
-from curricle.gepa._stoppers import Stoppers, flatten, may_end_early, rollout_ceiling
 from curricle.store.database import FILE_NAME
 
 
@@ -55,7 +57,11 @@ def optimize(
     limits = Limits(rollout_ceiling(given.get("max_metric_calls"), stoppers), max_usd)
     ending = {"open_ended": limits == Limits() and bool(stoppers), "may_end_early": may_end_early(stoppers)}
     if run_dir is not None:
-        _refuse_plain_gepa_run(Path(run_dir))
+        if Path(run_dir, "gepa_state.bin").exists() and not Path(run_dir, FILE_NAME).exists():
+            raise InputError(
+                f"{Path(run_dir)} holds a run of plain GEPA, which curricle cannot continue. "
+                "Choose another run_dir, and pass that run's best candidate as the seed."
+            )
         stoppers.append(FileStopper(str(Path(run_dir, "gepa.stop"))))
     if limits == Limits() and not stoppers and given.get("max_reflection_cost") is None:
         raise InputError("Nothing would stop the run. Give max_metric_calls, max_usd or stop_callbacks.")
@@ -70,7 +76,7 @@ def optimize(
         track_outputs = given.get("track_best_outputs", True)
         state = SearchState(setup.seed, data.validation_ids, settings, track_outputs=track_outputs)
         observers = Observers(state, data, log, given, settings, limits.rollouts)
-        stopping = Stoppers(stoppers, state, search.database)
+        stopping = [stopper for stopper in stoppers if not isinstance(stopper, MaxMetricCallsStopper)]
         with observers.run():
             Iterations(search, state, adapter, reflection, stopping, observers, given).run(from_harness)
         log.log(f"curricle: {search.result().stopped}")
@@ -82,9 +88,24 @@ def optimize(
     return result
 
 
-def _refuse_plain_gepa_run(folder: Path) -> None:
-    if (folder / "gepa_state.bin").exists() and not (folder / FILE_NAME).exists():
-        raise InputError(
-            f"{folder} holds a run of plain GEPA, which curricle cannot continue. "
-            "Choose another run_dir, and pass that run's best candidate as the seed."
-        )
+@contextmanager
+def swapped_in(**overrides: Any) -> Iterator[None]:
+    """Within the block, `gepa.optimize` is `curricle.gepa.optimize`, in every thread.
+
+    This is for tools that call it for their users, such as MLflow, ADK and Opik.
+
+    Args:
+        overrides: Arguments of `optimize`, such as `max_usd`, `settings` or `run_dir`. They replace the tool's own.
+    """
+
+    def hosted(*args: Any, **kwargs: Any) -> Any:
+        given = _arguments.by_name(args, kwargs)
+        # Tools pass this default whether or not the user chose it.
+        if given.get("reflection_minibatch_size") == _arguments.USUAL_BATCH_SIZE:
+            del given["reflection_minibatch_size"]
+        return optimize(**given | overrides, _split_overlap=True)
+
+    with patch("gepa.optimize", side_effect=hosted) as entry, patch("gepa.api.optimize", entry):
+        yield
+    if not entry.called:
+        _arguments.warn(None, "Nothing called gepa.optimize within swapped_in(), so curricle was not used.")

@@ -22,12 +22,52 @@ from curricle.core.writer_view import for_prompt, masked, unmasked
 from curricle.curriculum.interface import Brief, Patch
 from curricle.curriculum.settings import Settings
 from curricle.gepa._arguments import say_ignored
-from curricle.gepa._models import ReflectionModel, UnusableReply
 from curricle.gepa._records import Dataset, Records
 from curricle.llm import edits
+from curricle.llm.replies import finish, without_reasoning
 
+CUT_OFF = "the reflection model's reply was cut off; ask for a shorter text, or raise its max_tokens"
+_FENCE = "```"
 _log = logging.getLogger("curricle")
 _FAILURES_IN_A_ROW = 3
+
+
+class UnusableReply(Exception):
+    """The reflection model answered and was paid, but its answer is no patch."""
+
+
+def is_cut_off(choice: Any) -> bool:
+    """LiteLLM and DSPy turn a finish reason that they do not know into "stop", so the provider's own is read too."""
+    reasons = [getattr(choice, "finish_reason", "stop")]
+    match getattr(choice, "provider_specific_fields", None) or getattr(choice, "provider_data", None):
+        case {"native_finish_reason": own} | {"choices": [{"finish_reason": own}, *_]}:
+            reasons.append(own)
+    return any(finish(reason) != "whole" for reason in reasons)
+
+
+class ReflectionModel:
+    """Gives GEPA only whole answers, without reasoning. GEPA would take a cut-off reply for the new text."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._call = threading.local()
+        if isinstance(model, LM):
+            # Only this hook is told why a reply ended. It is set in place, as the caller reads this LM's total_cost.
+            model._check_truncation = self._note_ending  # type: ignore[method-assign]
+
+    def __call__(self, prompt: Any) -> str:
+        self._call.cut_off = False
+        answer = without_reasoning(awaited(self._model(prompt)) or "").strip()
+        left_open = answer.count(_FENCE) % 2 and not answer.endswith(_FENCE)
+        if self._call.cut_off or left_open:
+            raise UnusableReply(CUT_OFF)
+        if not answer:
+            raise UnusableReply("the reflection model's reply ended before any answer; raise its max_tokens")
+        return answer
+
+    def _note_ending(self, choices: list[Any]) -> None:
+        LM._check_truncation(self._model, choices)
+        self._call.cut_off = any(map(is_cut_off, choices))
 
 
 class Reflection:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,7 +22,6 @@ from curricle.curriculum.settings import Settings
 from curricle.execution.answers import Crashed, lost_to
 from curricle.execution.batches import while_allowed
 from curricle.execution.pool import PoolRunner
-from curricle.gepa._models import TaskModel
 from curricle.store.rollouts import Recorded
 
 _NOT_TRACE = ("id", "input", "data", "score", "feedback", "usd")
@@ -34,6 +35,24 @@ class TracedCrash(Crashed, Recorded):
     @classmethod
     def of(cls, rollout: Rollout, *, certain: bool = False) -> Self:
         return cls(**{name: value for name, value in vars(rollout).items() if name != "crashed"}, certain=certain)
+
+
+class TaskModel:
+    """`LM.batch_complete` drops every reply, and its price, if one fails. So each gets a call of its own."""
+
+    def __init__(self, model: LM) -> None:
+        self.held: deque[Future[list[str]]] = deque()
+        """The outcomes of a batch that failed, in order. They are then asked for one at a time."""
+        self._model = model
+
+    def batch_complete(self, conversations: list[Any], max_workers: int = 10, **options: Any) -> list[str]:
+        if self.held:
+            return self.held.popleft().result()
+        with ThreadPoolExecutor(max_workers) as threads:
+            calls = [threads.submit(self._model.batch_complete, [one], **options) for one in conversations]
+        if len(calls) > 1 and any(call.exception() for call in calls):
+            self.held.extend(calls)
+        return [call.result()[0] for call in calls]
 
 
 class AdapterRunner:

@@ -15,9 +15,15 @@ from weakref import WeakValueDictionary
 from curricle.core.errors import OverBudget
 from curricle.core.records import Journal, Model, digest
 from curricle.core.secrets import conceal, redact
-from curricle.llm.connection import LEAST_PROMPT_TOKENS, Connection
+from curricle.llm.connection import (
+    LEAST_PROMPT_TOKENS,
+    Connection,
+    CutOff,
+    ModelFailure,
+    ModelUnavailable,
+    PromptTooLong,
+)
 from curricle.llm.endpoint import Endpoint, Messages, Reply
-from curricle.llm.errors import CutOff, ModelFailure, ModelUnavailable, PromptTooLong
 from curricle.llm.replies import A, Answer, parse, reply_schema, without_reasoning
 from curricle.llm.tokens import clip, count_tokens
 

@@ -16,12 +16,11 @@ from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
 from curricle.core.arguments import check_number
-from curricle.core.errors import CurricleError, InputError
+from curricle.core.errors import CurricleError, InputError, Outage
 from curricle.core.outages import Fault, classify_response, refusal
 from curricle.core.records import Journal, Model
 from curricle.core.retries import LONGEST_RETRY_AFTER, retried
 from curricle.core.secrets import declare_secret, redact
-from curricle.llm.errors import ModelUnavailable, PromptTooLong, Rejected
 from curricle.llm.replies import finish
 from curricle.llm.tokens import clip
 
@@ -33,6 +32,26 @@ _FIRST_WAIT = 0.5
 _SLOW_FACTOR = 4
 _SILENCES_BEFORE_REST = 2
 _REST_IN_TIMEOUTS = 5
+
+
+class ModelFailure(CurricleError):
+    """The model gave no usable answer."""
+
+
+class CutOff(ModelFailure):
+    """The reply ran into `max_output_tokens`."""
+
+
+class PromptTooLong(ModelFailure):
+    """The server refused the prompt, or dropped part of it. A shorter one may do."""
+
+
+class Rejected(ModelFailure):
+    """The server will not take the request as it is."""
+
+
+class ModelUnavailable(ModelFailure, Outage):
+    """The endpoint is down, throttled or silent."""
 
 
 class ErrorReply(Exception):

@@ -17,8 +17,15 @@ from numpy.typing import NDArray
 from curricle.core.errors import InputError, Paused, suggest
 from curricle.core.records import Journal, Model, digest
 from curricle.core.secrets import redact
-from curricle.llm.connection import Connection, ErrorReply, charge, error_inside, reported_tokens
-from curricle.llm.errors import ModelFailure, ModelUnavailable
+from curricle.llm.connection import (
+    Connection,
+    ErrorReply,
+    ModelFailure,
+    ModelUnavailable,
+    charge,
+    error_inside,
+    reported_tokens,
+)
 
 Vectors = NDArray[np.float32]
 Encode = Callable[[list[str]], Any]

@@ -8,8 +8,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from curricle.core.records import Journal, Model
-from curricle.llm.connection import Connection, ErrorReply, address_of, charge, error_inside, reported_tokens
-from curricle.llm.errors import ModelUnavailable, Rejected
+from curricle.llm.connection import (
+    Connection,
+    ErrorReply,
+    ModelUnavailable,
+    Rejected,
+    address_of,
+    charge,
+    error_inside,
+    reported_tokens,
+)
 from curricle.llm.replies import finish, without_reasoning
 from curricle.llm.tokens import count_tokens, least_tokens
 
@@ -68,7 +76,11 @@ class Endpoint:
                     raise failure from None
         self._limit_name = limit_name
         self._format = level if schema else self._format
-        return self._read(body, messages)
+        if (text := _text(body)) is None:
+            raise ModelUnavailable("the endpoint's reply is not a chat completion; check base_url")
+        read, written = self._tokens(body, messages, text)
+        self._most_written = max(self._most_written, written)
+        return Reply(text, self._ending(body, messages, text)), self._price(read, written)
 
     def _post(self, request: dict[str, Any], messages: Messages) -> Any:
         body = self._connection.post("/chat/completions", request)
@@ -86,13 +98,6 @@ class Endpoint:
         is_untried = self._format is None and level == 0
         self._first_format_crashes += is_untried
         return bool(_ABOUT_FORMAT.search(str(error))) or (is_untried and self._first_format_crashes > 2)
-
-    def _read(self, body: Any, messages: Messages) -> tuple[Reply, float]:
-        if (text := _text(body)) is None:
-            raise ModelUnavailable("the endpoint's reply is not a chat completion; check base_url")
-        read, written = self._tokens(body, messages, text)
-        self._most_written = max(self._most_written, written)
-        return Reply(text, self._ending(body, messages, text)), self._price(read, written)
 
     def _ending(self, body: Any, messages: Messages, text: str) -> Ending:
         choice, prompt = body["choices"][0], "\n".join(message["content"] for message in messages)

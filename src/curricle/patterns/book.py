@@ -101,7 +101,8 @@ class PatternBook:
                 self._record(new[name], step, [], symptoms[name], "offline")
             self._offline.add(grouped, step)
             if self._model and not self._per_failure:
-                failed |= self._review([name for name in grouped if name not in failed])
+                review = ModelReview(self._client, self.embedder, self.registry, self._sample, self._row)
+                failed |= review.review([name for name in grouped if name not in failed])
             self.registry.moved.difference_update(grouped)
         if alone:
             self.settle()  # The model is shown these patterns from now on, so they must stay as they are.
@@ -235,13 +236,6 @@ class PatternBook:
                 self._record(failure, step, patterns, symptoms[failure.id], "model", finding.cause)
                 self._sample.add(failure.id, symptoms[failure.id], loose=False)
         return extractor.failures
-
-    def _review(self, failures: list[str]) -> dict[str, str]:
-        """Have the model review these failures' patterns. Returns why, for each failure whose pattern it could not."""
-        homes = {failure: self.patterns_of(failure)[0] for failure in failures}
-        reviewer = ModelReview(self._client, self.embedder, self.registry, self._sample, self._row)
-        failed = reviewer.review(set(homes.values()))
-        return {failure: failed[home] for failure, home in homes.items() if home in failed}
 
     def _row(self, failure: str) -> dict[str, Any]:
         """The failure's stored row. Empty if `patterns tag` added it for a scenario with no recorded failure."""

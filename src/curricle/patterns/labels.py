@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
-from curricle.patterns.claims import MIXED, REWORDED, bears_out, fits
 from curricle.patterns.features import Features, Observed, Passes
-from curricle.patterns.symptoms import Symptoms
-from curricle.patterns.vocabulary import FUNCTION_WORDS, NO_CAUSE, WORD, says_why
+from curricle.patterns.symptoms import Symptoms, bears_out, fits
+from curricle.patterns.vocabulary import FUNCTION_WORDS, MIXED, NO_CAUSE, REWORDED, WORD, says_why
 
 _REMEDY = (
     "These records do not say why they failed, or say only what passing runs do too. "

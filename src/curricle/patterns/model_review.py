@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -51,31 +52,28 @@ class _Comparison(Answer):
     mistakes: Literal["same", "related", "unrelated"]
 
 
+@dataclass
 class ModelReview:
     """Reviews a pattern once. Its failures then stay where they are, and later ones join it offline."""
 
-    def __init__(
-        self,
-        client: ChatClient,
-        embedder: Embedder,
-        registry: Registry,
-        sample: Sample,
-        row: Callable[[str], dict[str, Any]],
-    ) -> None:
-        """`row` gives what is kept of a failure."""
-        self._client, self._embedder, self._registry, self._sample = client, embedder, registry, sample
-        self._row = row
+    client: ChatClient
+    embedder: Embedder
+    registry: Registry
+    sample: Sample
+    row: Callable[[str], dict[str, Any]]
+    """Gives what is kept of a failure."""
 
-    def review(self, patterns: Collection[str]) -> dict[str, str]:
-        """Review those that still have an offline label. Returns why, for each that the model could not name."""
-        registry, groups = self._registry, self._groups()
-        fresh = [name for name in groups if name in patterns and registry.patterns[name].claim]
+    def review(self, failures: Collection[str]) -> dict[str, str]:
+        """Review these failures' patterns, if their labels are offline ones. Returns why, for each left unnamed."""
+        homes = {failure: self.registry.patterns_of(failure)[0] for failure in failures}
+        registry, groups = self.registry, self._groups()
+        fresh = [name for name in groups if name in homes.values() and registry.patterns[name].claim]
         fresh = [name for name in fresh if self._size(groups[name]) >= _LEAST_TO_NAME]
         if not fresh:
             return {}
         older = [name for name in groups if not registry.patterns[name].claim]
         views = {name: self._view(failures=groups[name]) for name in fresh}
-        answers = dict(zip(views, self._client.map(partial(self._ask, _NAME, _Name), views.values()), strict=True))
+        answers = dict(zip(views, self.client.map(partial(self._ask, _NAME, _Name), views.values()), strict=True))
         named = {name: answer.label for name, answer in answers.items() if isinstance(answer, _Name)}
         for name, label in named.items():
             pattern = registry.patterns[name]
@@ -85,28 +83,28 @@ class ModelReview:
         for name in named:
             pattern = registry.resolve(name)
             pattern.label = unused(pattern.label, {other.label for other in registry.live() if other is not pattern})
-            self._sample.settle(self._sample.exemplars[each] for each in groups[name])
-        return {name: why for name, why in answers.items() if isinstance(why, str)}
+            self.sample.settle(self.sample.exemplars[each] for each in groups[name])
+        return {failure: why for failure, home in homes.items() if isinstance(why := answers.get(home), str)}
 
     def _merge_alike(self, names: list[str], movable: list[str], groups: dict[str, Group]) -> None:
         """Merge each movable pattern into the one before it in `names` whose label is most like its own.
 
         A small model often errs, so groups change only where its names are alike and its comparison allows it.
         """
-        vectors = self._embedder.embed([self._registry.patterns[name].label for name in names])
+        vectors = self.embedder.embed([self.registry.patterns[name].label for name in names])
         pairs = []
         for place, name in enumerate(names):
             if place and name in movable and (likeness := vectors[:place] @ vectors[place]).max() >= _NAMES_ALIKE:
                 pairs.append((name, names[likeness.argmax()]))
         views = [self._view(one=groups[one], other=groups[other]) for one, other in pairs]
-        for pair, answer in zip(pairs, self._client.map(partial(self._ask, _COMPARE, _Comparison), views), strict=True):
+        for pair, answer in zip(pairs, self.client.map(partial(self._ask, _COMPARE, _Comparison), views), strict=True):
             if isinstance(answer, _Comparison) and answer.mistakes != "unrelated":
-                self._registry.merge(*pair)
+                self.registry.merge(*pair)
 
     def _ask(self, instructions: str, shape: type[Answer], view: Callable[[int], Any]) -> Answer | str:
         """The answer, or why there is none."""
         try:
-            return self._client.structured(instructions, view, shape)
+            return self.client.structured(instructions, view, shape)
         except ModelFailure as error:
             return str(error)
 
@@ -122,22 +120,22 @@ class ModelReview:
 
     def _example(self, symptoms: Symptoms) -> str:
         """Where feedback gives the reason, the task would only draw the model to its subject."""
-        row = self._row(self._sample.exemplars[symptoms].latest[0])
+        row = self.row(self.sample.exemplars[symptoms].latest[0])
         if symptoms.is_explained:
             return str(row["feedback"]) if says_why(row["feedback"]) else symptoms.summary()
         return f"Task: {row['input']}\nFeedback: {row['feedback']}\nSeen: {symptoms.summary()}"
 
     def _groups(self) -> dict[str, Group]:
         """By pattern, the largest first, leaving out those that a person has touched and those with no one cause."""
-        exemplars, groups = self._sample.exemplars, defaultdict(list)
+        exemplars, groups = self.sample.exemplars, defaultdict(list)
         for symptoms in sorted(exemplars, key=lambda each: (-exemplars[each].count, digest(each))):
-            pattern = self._registry.patterns[self._registry.patterns_of(exemplars[symptoms].latest[-1])[0]]
+            pattern = self.registry.patterns[self.registry.patterns_of(exemplars[symptoms].latest[-1])[0]]
             if not pattern.edited and pattern.id != RARE and pattern.label != NO_CAUSE:
                 groups[pattern.id].append(symptoms)
         return dict(sorted(groups.items(), key=lambda entry: -self._size(entry[1])))
 
     def _size(self, group: Group) -> int:
-        return sum(self._sample.exemplars[each].count for each in group)
+        return sum(self.sample.exemplars[each].count for each in group)
 
     def _may_move(self, group: Group) -> bool:
-        return all(self._sample.exemplars[each].loose for each in group)
+        return all(self.sample.exemplars[each].loose for each in group)

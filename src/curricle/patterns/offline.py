@@ -7,18 +7,16 @@ its nearest neighbour or starts a pattern. So the cost of one does not grow with
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 
 from curricle.core.records import digest
-from curricle.llm.embedders import Embedder
-from curricle.patterns.clustering import Floats, cluster
-from curricle.patterns.constraints import part_distinct_messages
+from curricle.llm.embedders import Embedder, Vectors
+from curricle.patterns.clustering import Floats, cluster, part_distinct_messages
 from curricle.patterns.features import Features, Observed
 from curricle.patterns.labels import is_telling, name_group
-from curricle.patterns.neighbours import Neighbours
 from curricle.patterns.registry import Pattern, Registry, pattern_id
 from curricle.patterns.sample import Fit, Sample
 from curricle.patterns.symptoms import Symptoms
@@ -32,6 +30,29 @@ _ARRIVALS_PER_FOUNDER = 400  # Among 2,000 new failures a pattern needs six, whi
 _RELATED = 0.3
 _TIGHT = 0.45
 _MOST_PATTERNS = 3
+
+
+class Neighbours:
+    """Finds the exemplar nearest to a new failure, between one clustering and the next."""
+
+    def __init__(self, features: Features) -> None:
+        self.features = features
+        self.known: list[Symptoms] = []
+        self.by_main_cause: dict[str, Symptoms] = {}
+        self._rows = np.zeros((0, len(features.centre)), dtype=np.float32)
+
+    def extend(self, new: Sequence[Symptoms], vectors: Mapping[str, Vectors]) -> None:
+        start, end = len(self.known), len(self.known) + len(new)
+        if end > len(self._rows):
+            self._rows = np.pad(self._rows, ((0, 2 * end - len(self._rows)), (0, 0)))
+        self._rows[start:end] = self.features.rows(new, vectors)
+        self.known += new
+        self.by_main_cause |= {cause: each for each in new for cause in self.features.causes(each)[:1]}
+
+    def nearest_to_last(self, least: float) -> Symptoms | None:
+        last = len(self.known) - 1
+        similarity = (self._rows[:last] @ self._rows[last]).round(4)
+        return self.known[similarity.argmax()] if last and similarity.max() >= least else None
 
 
 class OfflineExtractor:

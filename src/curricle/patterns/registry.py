@@ -109,14 +109,6 @@ class Registry:
     def scenarios(self, failures: Iterable[str]) -> set[str]:
         return {self.evidence[failure].scenario for failure in failures}
 
-    def aliases(self) -> dict[str, list[str]]:
-        """Each live pattern's id, then the ids that were merged into it, oldest first."""
-        aliases = {pattern.id: [pattern.id] for pattern in self.live()}
-        for pattern in self.patterns.values():
-            if pattern.merged_into:
-                aliases[self.resolve(pattern.id).id].append(pattern.id)
-        return aliases
-
     def together(self) -> dict[tuple[str, str], int]:
         """For each pair of patterns, the number of scenarios that have shown both."""
         import networkx as nx

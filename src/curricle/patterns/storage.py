@@ -42,19 +42,6 @@ def load_registry(database: Database, *, all_evidence: bool = True, later_edits:
     return registry
 
 
-def load_members(database: Database, registry: Registry) -> dict[str, tuple[list[str], list[str]]]:
-    """Each live pattern's failures and their scenarios, over the registry's evidence and the rest."""
-    members = {
-        pattern: (failures, [registry.evidence[failure].scenario for failure in failures])
-        for pattern, failures in registry.members().items()
-    }
-    for tags, failures, scenarios in tables.evidence_by_tags(database, but=registry.evidence):
-        for pattern in registry.resolved(tags):
-            members[pattern][0].extend(failures)
-            members[pattern][1].extend(scenarios)
-    return members
-
-
 def load_symptoms(database: Database, failures: Iterable[str]) -> dict[str, Symptoms]:
     """By failure, leaving out those that `patterns tag` added without a record."""
     read = cache(Symptoms.from_json)

@@ -249,3 +249,20 @@ def _texts(messages: list[dict[str, Any]], *roles: str) -> list[str]:
         parts = content if isinstance(content, list) else [content or ""]
         texts.append("\n".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts))
     return texts
+
+
+def bears_out(symptoms: Symptoms, claim: str) -> bool:
+    """Whether what a label claims is true of this run."""
+    return any(fits(statement, claim) for statement in symptoms.statements())
+
+
+def fits(statement: str, claim: str) -> bool:
+    """An ellipsis in the claim stands for any words."""
+    return statement == claim or bool(_matcher(claim).fullmatch(statement))
+
+
+@lru_cache(maxsize=1024)
+def _matcher(claim: str) -> re.Pattern[str]:
+    first, *rest = (rf"(?<![a-z]){re.escape(p)}(?![a-z])" if (p := part.strip()) else "" for part in claim.split("…"))
+    later = [*(f"(?>.*?{part})" for part in rest[:-1]), *(f".*{part}" for part in rest[-1:])]
+    return re.compile("".join([first, *later]), re.IGNORECASE | re.DOTALL)

@@ -11,10 +11,11 @@ from typing import Any
 
 from curricle.core.records import Rating
 from curricle.core.wording import counted
-from curricle.patterns.claims import bears_out, with_count
 from curricle.patterns.life_cycle import activity
 from curricle.patterns.registry import Registry
-from curricle.patterns.storage import load_members, load_registry, load_symptoms, observed_shares, rating_from_json
+from curricle.patterns.storage import load_registry, load_symptoms, observed_shares, rating_from_json
+from curricle.patterns.symptoms import bears_out
+from curricle.patterns.vocabulary import MIXED, REWORDED
 from curricle.store import patterns as tables
 from curricle.store.database import Database
 
@@ -197,11 +198,26 @@ class PatternViews:
 
     @cached_property
     def _aliases(self) -> dict[str, list[str]]:
-        return self._outline.aliases()
+        """Each live pattern's id, then the ids that were merged into it, oldest first."""
+        aliases = {pattern: [pattern] for pattern in self.ids()}
+        for pattern in self._outline.patterns.values():
+            if pattern.merged_into:
+                aliases[self._outline.resolve(pattern.id).id].append(pattern.id)
+        return aliases
 
     @cached_property
     def _members(self) -> dict[str, tuple[list[str], list[str]]]:
-        return load_members(self._database, self._outline)
+        """Each live pattern's failures and their scenarios, over the outline's evidence and the rest."""
+        outline = self._outline
+        members = {
+            pattern: (failures, [outline.evidence[failure].scenario for failure in failures])
+            for pattern, failures in outline.members().items()
+        }
+        for tags, failures, scenarios in tables.evidence_by_tags(self._database, but=outline.evidence):
+            for pattern in outline.resolved(tags):
+                members[pattern][0].extend(failures)
+                members[pattern][1].extend(scenarios)
+        return members
 
     @cached_property
     def _checked_names(self) -> dict[str, tuple[str, str]]:
@@ -215,7 +231,7 @@ class PatternViews:
                 checked = failures[:: min(stride, 1 + len(failures) // _CHECKED_PER_PATTERN)]
                 holding = len(self.bearing_out(pattern.id, checked))
                 count = f"True of {holding:,} of the {counted(len(checked), 'failure')} checked."
-                label = with_count(pattern.label, holding, len(checked), len(failures))
+                label = _with_count(pattern.label, holding, len(checked), len(failures))
                 names[pattern.id] = label, f"{count} {pattern.description}".strip()
         return names
 
@@ -251,3 +267,12 @@ def _rated(row: Json) -> Json:
 
 def _rating(rating: Rating) -> Json:
     return {**asdict(rating), "priority": rating.priority}
+
+
+def _with_count(label: str, holding: int, checked: int, size: int) -> str:
+    """The label as it is shown, once `checked` of the group's `size` failures have been held against its claim."""
+    if holding == checked:
+        return label
+    if 2 * holding <= checked and not label.startswith((MIXED, REWORDED)):
+        label = f"{MIXED}, such as: {label}"
+    return f"{label} ({holding:,} of {checked:,}{'' if checked == size else ' checked'})"

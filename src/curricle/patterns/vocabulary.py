@@ -6,6 +6,8 @@ import re
 from functools import lru_cache
 
 NO_CAUSE = "No cause on record"
+MIXED = "Mixed"
+REWORDED = "Variously worded"
 WORD = re.compile(r"\w+(?:'\w+)?")
 
 

@@ -15,8 +15,8 @@ from curricle.core.records import Trial, Unreadable, digest
 from curricle.readers.fields import Record, convert, dig, entries, mapping, objects
 from curricle.readers.figures import check_figures
 from curricle.readers.formats import Format, Origin, Result, Trials
-from curricle.readers.json_files import json_records, read_json
 from curricle.readers.messages import Message, conversation, first_request, tool_call
+from curricle.readers.records import json_records, read_json
 from curricle.readers.text import mentions
 from curricle.readers.values import as_text, parse_id, parse_score
 

@@ -17,8 +17,8 @@ from curricle.core.records import Source, Trial, Unreadable, digest
 from curricle.readers import are, limits
 from curricle.readers.fields import Record, dig, entries, mapping, objects
 from curricle.readers.formats import Format, Origin, Trials
-from curricle.readers.json_files import json_records, read_json
 from curricle.readers.messages import conversation
+from curricle.readers.records import json_records, read_json
 from curricle.readers.text import mentions, read_text
 from curricle.readers.values import as_text, parse_id, quote
 

@@ -10,7 +10,7 @@ from typing import Any
 from curricle.core.records import Unreadable, digest
 from curricle.readers.fields import INPUT, Fields, Record, dig, entries, mapping, objects
 from curricle.readers.formats import Entry, Format, NoRollouts, Origin, Records, has
-from curricle.readers.json_files import json_records, read_json
+from curricle.readers.records import json_records, read_json
 from curricle.readers.values import as_text, parse_id, sole_value
 
 _PROMPTFOO_ERROR = 2

@@ -16,8 +16,8 @@ from curricle.core.records import Trial, digest
 from curricle.readers.fields import blame, dig, listing, mapping, objects
 from curricle.readers.figures import check_figures
 from curricle.readers.formats import Format, Result
-from curricle.readers.json_files import read_json
 from curricle.readers.messages import Message, content_text, conversation, first_request, tool_call
+from curricle.readers.records import read_json
 from curricle.readers.runner_reports import ctrf_failures, pytest_failures
 from curricle.readers.text import mentions
 from curricle.readers.values import as_text, parse_id, parse_score

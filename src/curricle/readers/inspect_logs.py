@@ -19,9 +19,9 @@ from curricle.readers import limits
 from curricle.readers.fields import Record, blame, convert, dig, listing, mapping, objects, strictly
 from curricle.readers.figures import check_figures
 from curricle.readers.formats import Format, Origin, Result, Trials
-from curricle.readers.json_files import parse_json
 from curricle.readers.messages import content_text, conversation, request_text
 from curricle.readers.reasons import is_providers_fault
+from curricle.readers.records import parse_json
 from curricle.readers.text import check_file
 from curricle.readers.values import as_text, parse_id, parse_score
 

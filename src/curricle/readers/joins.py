@@ -16,10 +16,10 @@ from typing import Any
 from curricle.core.errors import InputError
 from curricle.core.records import Trial
 from curricle.readers.fields import TASK, Fields, dig, entries, mapping, objects, strictly
-from curricle.readers.json_files import json_records, looks_like_json
 from curricle.readers.messages import conversation, first_request
 from curricle.readers.plain_trials import TRACE
 from curricle.readers.reasons import is_providers_fault
+from curricle.readers.records import json_records, looks_like_json
 from curricle.readers.text import check_file, read_text, suffix_of
 from curricle.readers.values import as_text, parse_id
 

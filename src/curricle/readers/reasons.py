@@ -10,7 +10,7 @@ from typing import Any
 
 from curricle.core.outages import Fault, classify_named, classify_text
 from curricle.readers.fields import SCORE, Fields
-from curricle.readers.json_files import parse_cell
+from curricle.readers.records import parse_cell
 from curricle.readers.values import as_text, fold, parse_score
 
 _FAILURES = re.compile(r"fail|violation|errors$|(reason|rationale|explanation)s$")

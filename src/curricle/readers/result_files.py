@@ -26,10 +26,9 @@ from curricle.readers.fields import (
     objects,
 )
 from curricle.readers.formats import PLAIN, Format, NoRollouts, Origin, Records
-from curricle.readers.json_files import LINES, json_records, looks_like_json
 from curricle.readers.options import ReadOptions
 from curricle.readers.plain_trials import TRACE
-from curricle.readers.records import keyed, lists_in, records_at, select, unwrap
+from curricle.readers.records import LINES, json_records, keyed, lists_in, looks_like_json, records_at, select, unwrap
 from curricle.readers.runner_reports import JUNIT, junit_records
 from curricle.readers.swe_bench import SWE_BENCH
 from curricle.readers.tables import table_records

@@ -12,8 +12,8 @@ from typing import Any
 from curricle.core.records import digest
 from curricle.readers.fields import INPUT, SCORE, TASK, Fields, Record, mapping
 from curricle.readers.formats import Entry, Format, Origin, Records, has
-from curricle.readers.json_files import parse_cell
 from curricle.readers.reasons import is_agents_fault
+from curricle.readers.records import parse_cell
 from curricle.readers.values import as_text, fold, names_a_summary, parse_id, parse_number, sole_value, unescaped
 
 _LANGSMITH_DETAILS = re.compile(

@@ -9,9 +9,9 @@ from typing import Any
 from curricle.core.records import digest
 from curricle.readers.fields import dig, mapping, objects
 from curricle.readers.formats import Entry, Format, NoRollouts, Origin, has
-from curricle.readers.json_files import parse_cell, read_json
 from curricle.readers.messages import Message, conversation
 from curricle.readers.reasons import is_agents_fault
+from curricle.readers.records import parse_cell, read_json
 from curricle.readers.values import as_text, parse_id, parse_score
 
 Call = tuple[str, dict[str, Any]]

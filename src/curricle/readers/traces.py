@@ -15,13 +15,12 @@ from typing import Any, Unpack
 from curricle.core.errors import InputError, suggest
 from curricle.core.records import Trial, Unreadable, digest
 from curricle.readers import are, autosaddler_runs, harbor, inspect_logs, limits
-from curricle.readers.columns import choose_score, choose_task
 from curricle.readers.fields import Fields, Record, convert, entries, listing, strictly, unreadable
 from curricle.readers.figures import Total, check_figures, checked_totals
 from curricle.readers.formats import PLAIN, Entry, Origin, Records, Trials
 from curricle.readers.joins import Traces, trajectories_in
 from curricle.readers.options import ReadOptions, Where
-from curricle.readers.plain_trials import NO_TASK, Columns, plain_trials
+from curricle.readers.plain_trials import NO_TASK, Columns, choose_score, choose_task, plain_trials
 from curricle.readers.records import check_rows
 from curricle.readers.result_files import LOOK_AHEAD, TOOLS, ResultFile, look_ahead
 from curricle.readers.swe_bench import SWE_BENCH

@@ -1,4 +1,4 @@
-"""One rollout is one Harbor job of one trial."""
+"""The keys of `[rollout.terminal_bench]`, and the rollout that they describe: one Harbor job of one trial."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
+from curricle.agent_benchmarks.options import Endpoint, Selection
 from curricle.agent_benchmarks.tools import last_words
 from curricle.core.errors import InputError
 from curricle.core.outages import Fault, classify_named, labelled
@@ -18,11 +21,10 @@ from curricle.core.records import Harness, Item, Rollout
 from curricle.core.secrets import redact
 from curricle.execution.answers import Unfinished
 from curricle.execution.process import Finished
+from curricle.readers.config_tables import Table
 from curricle.readers.harbor import read_harbor_trial
-from curricle.readers.json_files import read_json
-from curricle.terminal_bench._harbor import run_harbor
-from curricle.terminal_bench._harness import to_harbor
-from curricle.terminal_bench._options import TerminalBenchOptions
+from curricle.readers.records import read_json
+from curricle.terminal_bench._harbor import run_harbor, to_harbor
 
 _AGENTS_DOING = ("AgentTimeoutError", "OutputLengthExceededError")
 _TOKEN_COUNTS = {
@@ -30,6 +32,26 @@ _TOKEN_COUNTS = {
     "cached_tokens": "n_cache_tokens",
     "output_tokens": "n_output_tokens",
 }
+
+
+class TerminalBenchOptions(Table):
+    model: Endpoint
+
+    tasks: str | None = None
+    dataset: str | None = None
+    registry: str | None = None
+
+    train: Selection
+    validation: Selection
+    test: Selection = Field(default_factory=list)
+    allow_overlap: bool = False
+
+    environment: str = "docker"
+    allow_host_env: bool = False
+    agent: dict[str, Any] = Field(default_factory=dict)
+    failures: list[str] = Field(default_factory=list)
+    timeout_multiplier: float = Field(1.0, gt=0)
+    timeout: float = Field(8 * 3600.0, gt=0)
 
 
 @dataclass(frozen=True)

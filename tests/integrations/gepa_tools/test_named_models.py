@@ -7,7 +7,7 @@ from scripted_server import Reply
 
 from curricle import Settings
 from curricle.core.items import as_items
-from curricle.gepa._models import ReflectionModel, UnusableReply
+from curricle.gepa._reflection import ReflectionModel, UnusableReply
 from curricle.gepa._rollouts import AdapterRunner
 
 
