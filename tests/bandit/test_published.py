@@ -5,8 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from curricle.bandit.arms import Arm, Situation
-from curricle.bandit.orders import ORDERS
-from curricle.bandit.published import draw_schedule, ema_priority, persistence, softmax_odds, ucb_air, uniform_priority
+from curricle.bandit.published import (
+    ORDERS,
+    draw_schedule,
+    ema_priority,
+    persistence,
+    softmax_odds,
+    ucb_air,
+    uniform_priority,
+)
 
 
 def situation(arms=1, step=1, executed=0):

@@ -18,7 +18,7 @@ from curricle.execution.budget import Limits
 from curricle.execution.calls import Command
 from curricle.execution.ledger import Ledger
 from curricle.execution.pool import PoolRunner
-from curricle.execution.rollouts import Blame, UserRollout
+from curricle.execution.rollouts import UserRollout
 from curricle.store.database import Database
 from curricle.store.rollouts import cost_of_tests
 
@@ -114,7 +114,7 @@ def test_a_test_is_paid_for_once_and_its_cost_includes_earlier_winners():
         ledger.settle()
     run(ledger, slice(4), "test", "later")
     assert run(opened(unused, database, step=1), slice(4), "test", "later") == [1] * 4
-    assert cost_of_tests(database) == (ledger.test_rollouts, ledger.test_usd) == (8, 4) and not ledger.budget.spent
+    assert cost_of_tests(database) == (8, 4) and not ledger.budget.spent
 
 
 def test_an_item_that_was_given_up_costs_one_try_and_can_come_back():
@@ -229,7 +229,7 @@ def test_too_long_a_prompt_is_a_failure_even_of_the_seed():
 
 def test_a_command_whose_key_is_refused_says_so(tmp_path):
     script = "import urllib.error; raise urllib.error.HTTPError('', 401, 'Unauthorized', None, None)"
-    command = UserRollout(Command((sys.executable, "-S", "-c", script), tmp_path), Blame())
+    command = UserRollout(Command((sys.executable, "-S", "-c", script), tmp_path))
     with pytest.raises(Refused, match=r"refused the key.*HTTP Error 401"):
         run(opened(lambda number: command(SETUP.seed, ITEMS[number])), slice(9))
 

@@ -14,7 +14,7 @@ from curricle.execution.calls import Command, Function
 from curricle.execution.cluster import Shipped
 from curricle.execution.folders import read_harness, scratch_copy, unwritable
 from curricle.execution.process import interrupt_all
-from curricle.execution.rollouts import Blame, UserRollout
+from curricle.execution.rollouts import UserRollout
 
 HARNESS = {
     "prompt.md": "Be brief.\n",
@@ -22,7 +22,6 @@ HARNESS = {
     "tools/run.sh//mode": '{"executable": true}',
 }
 ITEM = Item("t1", {"question": "$(touch pwned); {harness}"})
-BY_DEFAULT = Blame()
 
 
 @pytest.fixture(autouse=True)
@@ -31,13 +30,13 @@ def no_workers_left():
     interrupt_all()
 
 
-def function(folder, body, blame=BY_DEFAULT, timeout=60, head="def run(harness, task):"):
+def function(folder, body, timeout=60, head="def run(harness, task):", **blame):
     (folder / "rollout.py").write_text(f"import os, time, curricle\n{head}\n{textwrap.indent(body, '    ')}\n")
-    return UserRollout(Function("rollout.py:run", ("harness", "task"), folder, timeout), blame)
+    return UserRollout(Function("rollout.py:run", ("harness", "task"), folder, timeout), **blame)
 
 
-def command(folder, script, blame=BY_DEFAULT, timeout=60):
-    return UserRollout(Command(("sh", "-c", script), folder, timeout), blame)
+def command(folder, script, timeout=60, **blame):
+    return UserRollout(Command(("sh", "-c", script), folder, timeout), **blame)
 
 
 @pytest.mark.parametrize(
@@ -143,10 +142,10 @@ def test_a_commands_endings(tmp_path, script, score, feedback):
 
 
 def test_users_say_which_errors_are_outages(tmp_path):
-    blame = Blame(outages=("Timed out", "status 7\\."), failures=("my own port",))
-    assert command(tmp_path, "sleep 600", blame, timeout=0.1)(HARNESS, ITEM).score is None
-    assert command(tmp_path, "exit 7", blame)(HARNESS, ITEM).score is None
-    assert function(tmp_path, "raise ConnectionError('my own port')", blame)(HARNESS, ITEM).score == 0
+    blame = {"outages": ("Timed out", "status 7\\."), "failures": ("my own port",)}
+    assert command(tmp_path, "sleep 600", timeout=0.1, **blame)(HARNESS, ITEM).score is None
+    assert command(tmp_path, "exit 7", **blame)(HARNESS, ITEM).score is None
+    assert function(tmp_path, "raise ConnectionError('my own port')", **blame)(HARNESS, ITEM).score == 0
 
 
 @pytest.mark.parametrize(
@@ -165,7 +164,7 @@ def test_an_unusable_score_names_the_task(tmp_path, output, message):
 
 def test_a_shipped_rollout_runs_where_the_project_is_absent_or_stale(tmp_path):
     (tmp_path / "helper.py").write_text("print(0.75)")
-    rollout = UserRollout(Command((sys.executable, "helper.py"), tmp_path), BY_DEFAULT)
+    rollout = UserRollout(Command((sys.executable, "helper.py"), tmp_path))
     shipped = Shipped.pack(rollout, ["helper.py"])
     (tmp_path / "helper.py").write_text("print(0)")
     assert shipped(HARNESS, ITEM).score == 0.75

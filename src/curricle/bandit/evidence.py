@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, astuple, replace
-from typing import Any, Protocol
+from typing import Any
 
 from curricle.bandit.arms import Arm, Odds, Rater, Situation
-from curricle.core.records import Journal, Rating, digest
+from curricle.core.records import Rating, digest
 from curricle.core.wording import counted
+from curricle.store.journal import StoredJournal
 
 _FIXABLE = 0.65  # The prior that any patch can cure a pattern.
 _TRY_FAILS = 0.45  # The chance that one try fails all the same.
 _GREED = 12  # Odds go with this power of worth: close calls are shared, clear ones are not.
 _MODEL_WEIGHT = 2.0  # A model's rating counts as this many scenarios of evidence.
-
-
-class Memory(Journal, Protocol):
-    def has(self, kind: str, key: str) -> bool: ...
 
 
 def fix_chance(arm: Arm, fixable: float = _FIXABLE) -> float:
@@ -71,7 +68,7 @@ def evidence_priority(rater: Rater | None = None) -> Callable[[Situation], dict[
     return priority
 
 
-def sparing(rater: Rater, memory: Memory) -> Rater:
+def sparing(rater: Rater, memory: StoredJournal) -> Rater:
     """Has an arm rated again only when its evidence has changed."""
 
     def rate(situation: Situation) -> dict[str, Rating]:

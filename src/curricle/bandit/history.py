@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -31,7 +31,6 @@ class Standing:
 class History:
     def __init__(self, lineage: Lineage, pass_mark: float) -> None:
         self.pass_mark = pass_mark
-        self.by_slot: dict[str, Scored] = {}
         self.by_scenario: dict[str, list[Scored]] = {}
         self.by_candidate: defaultdict[str, dict[str, Scored]] = defaultdict(dict)
         """The latest rollout of each scenario, the oldest first."""
@@ -44,6 +43,7 @@ class History:
         self.executed = 0
         """The pairs of candidate and scenario that have been run."""
         self._lineage = lineage
+        self._by_slot: dict[str, Scored] = {}
         self._places: dict[str, int] = {}
         self._patterns: dict[str, Sequence[str]] = {}
         self._scenarios: dict[str, dict[str, None]] = {}
@@ -57,14 +57,18 @@ class History:
         if last and self.failed(last) and (is_unshown or last.candidate == scored.candidate):
             self.revisits.append((last, scored))
         earlier.append(scored)
-        self.by_slot[scored.slot], self._places[scored.slot] = scored, len(self._places)
+        self._by_slot[scored.slot], self._places[scored.slot] = scored, len(self._places)
         self.executed += self.by_candidate[scored.candidate].pop(scored.item, None) is None
         self.by_candidate[scored.candidate][scored.item] = scored
         self._update_standing(scored)
         return last
 
+    def at(self, slots: Iterable[str]) -> list[Scored]:
+        """Without those whose scenario has been removed, or whose score was voided."""
+        return [self._by_slot[slot] for slot in slots if slot in self._by_slot]
+
     def tag(self, slot: str, patterns: Sequence[str]) -> None:
-        if (scored := self.by_slot.get(slot)) is None:
+        if (scored := self._by_slot.get(slot)) is None:
             return
         for pattern in self._patterns.get(slot, ()):
             self.regrouped.add(slot)

@@ -1,12 +1,14 @@
-"""ActiveSaddler's sampling rule, and the priorities and explorers that its paper compares with."""
+"""ActiveSaddler's sampling rule, and the priorities, explorers and fixed orders that its paper compares with."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from curricle.bandit.arms import Action, Arm, Decision, Explorer, Odds, Priority, Situation
+from curricle.bandit.arms import Action, Arm, Decision, Explorer, Odds, Order, Priority, Situation
 
 
 def softmax_odds(values: Mapping[str, float], temperature: float, floor: float) -> dict[str, float]:
@@ -76,3 +78,41 @@ def ucb_air(exponent: float) -> Explorer:
         return Decision("draw" if wanted >= arms - 1e-9 else "pull", reason)  # 32 ** 0.6 falls just short of 8.
 
     return explorer
+
+
+def shuffled(scenarios: Sequence[str], categories: Mapping[str, str], scores: Mapping[str, float]) -> list[str]:
+    return list(scenarios)
+
+
+def category_accuracy(
+    scenarios: Sequence[str], categories: Mapping[str, str], scores: Mapping[str, float]
+) -> list[str]:
+    """Whole categories, starting with the one that the seed harness does best on."""
+    groups = defaultdict(list)
+    for scenario in scenarios:
+        groups[categories.get(scenario, "")].append(scenario)
+    return _easiest_first(list(groups.values()), scores)
+
+
+def scenario_accuracy(
+    scenarios: Sequence[str], categories: Mapping[str, str], scores: Mapping[str, float]
+) -> list[str]:
+    """Single scenarios, starting with those that the seed harness does best on."""
+    return _easiest_first([[scenario] for scenario in scenarios], scores)
+
+
+def _easiest_first(groups: list[list[str]], scores: Mapping[str, float]) -> list[str]:
+    """Sorting is stable, so ties keep the seeded shuffle."""
+    typical = fmean(scores.values() or [0.0])  # An outage says nothing about difficulty.
+
+    def accuracy(group: list[str]) -> float:
+        return fmean([scores[scenario] for scenario in group if scenario in scores] or [typical])
+
+    return [scenario for group in sorted(groups, key=accuracy, reverse=True) for scenario in group]
+
+
+ORDERS: dict[str, Order] = {
+    "shuffled": shuffled,
+    "category-accuracy": category_accuracy,
+    "scenario-accuracy": scenario_accuracy,
+}

@@ -130,8 +130,7 @@ class ArmStatistics:
             self._by_arm, self._grouped, self._grouped_under = defaultdict(list), 0, history.pass_mark
         history.regrouped.clear()
         for attempt, (arm, targets) in zip(self.attempts[self._grouped :], self._aims[self._grouped :], strict=True):
-            results = filter(None, map(history.by_slot.get, targets))
-            shown = [patterns for scored in results if (patterns := history.patterns(scored))]
+            shown = [patterns for scored in history.at(targets) if (patterns := history.patterns(scored))]
             for name in {arm if arm and arm in patterns else patterns[0] for patterns in shown} or {arm or ""}:
                 self._by_arm[name].append(attempt)
         self._grouped = len(self.attempts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
@@ -13,35 +13,28 @@ from curricle.core.wording import counted
 from curricle.curriculum import facts
 from curricle.curriculum.checks import NOT_RUN, Checks
 from curricle.curriculum.interface import Patch, Verdict
+from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import candidate_id, short_diff
-from curricle.curriculum.recorder import Recorder
-from curricle.curriculum.rollouts import Rollouts
+from curricle.curriculum.run import Part, Run
 from curricle.curriculum.selection import Selection
-from curricle.curriculum.settings import Settings
-from curricle.curriculum.triage import Triage
-from curricle.execution.ledger import Ledger
 
 _NO_PATCH = "the optimizer offered no patch"
 _UNCHANGED = "it changed nothing"
 _REPEATED = "the same harness has been tried before"
 
 
-class Acceptance:
-    def __init__(
-        self,
-        recorder: Recorder,
-        ledger: Ledger,
-        rollouts: Rollouts,
-        triage: Triage,
-        selection: Selection,
-        checks: Checks,
-        settings: Settings,
-        check: Callable[[Harness, Harness], str | None],
-    ) -> None:
-        """`check(harness, parent)` says why a harness is not worth a rollout, if it is not."""
-        self._recorder, self._state, self._history = recorder, recorder.state, recorder.state.history
-        self._ledger, self._rollouts, self._triage = ledger, rollouts, triage
-        self._selection, self._checks, self._settings, self._check = selection, checks, settings, check
+class Acceptance(Part):
+    def __init__(self, run: Run, selection: Selection) -> None:
+        super().__init__(run)
+        self._selection, self._checks = selection, Checks(run)
+
+    def fault(self, harness: Harness, parent: Harness) -> str | None:
+        """Why a harness is not worth a rollout, if it is not."""
+        setup = self._run.setup
+        if reason := reason_to_refuse(harness, parent, setup.seed, self._settings):
+            return reason
+        problem = setup.check(harness) if setup.check else None
+        return problem and f"it cannot be run: {problem}"
 
     def refusal(self, brief: facts.Briefed, patch: Patch) -> str | None:
         parent, lineage = self._ledger.harnesses[brief.parent], self._state.lineage
@@ -52,14 +45,12 @@ class Acceptance:
         name = SEED if patch.harness == self._ledger.harnesses[SEED] else candidate_id(patch.harness)
         if name in lineage and (lineage.parent(name) != brief.parent or self._was_judged(name, brief)):
             return _REPEATED
-        return self._check(patch.harness, parent)
+        return self.fault(patch.harness, parent)
 
     def judge(self, brief: facts.Briefed, patch: Patch) -> Verdict:
-        before, examples = (
-            list(filter(None, map(self._history.by_slot.get, slots))) for slots in (brief.slots, brief.examples)
-        )
+        before, examples = self._history.at(brief.slots), self._history.at(brief.examples)
         if patch.reran_parent:
-            self._rollouts.run(brief.parent, "train", brief.scenarios, "pull")
+            self._run.score(brief.parent, "train", brief.scenarios, "pull")
         attempt = Attempt(
             self._state.step, tuple(brief.scenarios), "rejected", tuple(scored.score for scored in before)
         )
@@ -67,7 +58,7 @@ class Acceptance:
             outcome: Outcome = "no_patch" if patch.harness is None or reason == _UNCHANGED else "rejected"
             return self._put_on_record(brief, patch, replace(attempt, outcome=outcome, reason=reason or ""), before, [])
         candidate = self._register(patch.harness, brief.parent, [scored.item for scored in [*before, *examples]])
-        after = self._rollouts.train(candidate, brief.scenarios, "patch")
+        after = self._run.train(candidate, brief.scenarios, "patch")
         scores = {scored.item: scored.score for scored in after}
         attempt = replace(attempt, candidate=candidate, after=tuple(map(scores.get, brief.scenarios)))
         if not after:
@@ -84,7 +75,7 @@ class Acceptance:
         brief, attempt = facts.Briefed(-1, parent, None, (), (), ""), Attempt(self._state.step, (), "rejected")
         if patch.harness is None or patch.harness in (self._ledger.harnesses[name] for name in self._state.kept):
             attempt = replace(attempt, reason=_NO_PATCH if patch.harness is None else _REPEATED)
-        elif problem := self._check(patch.harness, patch.harness):
+        elif problem := self.fault(patch.harness, patch.harness):
             attempt = replace(attempt, reason=problem)
         else:
             attempt = self._admit(replace(attempt, candidate=self._register(patch.harness, parent, shown)), parent)
@@ -98,13 +89,9 @@ class Acceptance:
         cured, tried = self._checks.cures(candidate, parent, batch), len(batch)
         if not cured and not self._state.evidence.is_noisy:
             more = [scored.item for scored in examples if scored.candidate == parent and self._history.failed(scored)]
-            results = self._rollouts.train(
-                candidate, more[: min(self._settings.batch_size, self._checks.room)], "patch"
-            )
-            cured, tried = (
-                self._checks.cures(candidate, parent, [scored.item for scored in results]),
-                tried + len(results),
-            )
+            room = min(self._settings.batch_size, self._checks.room)
+            extra = [scored.item for scored in self._run.train(candidate, more[:room], "patch")]
+            cured, tried = self._checks.cures(candidate, parent, extra), tried + len(extra)
         return len(cured) / tried, f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
 
     def _admit(self, attempt: Attempt, parent: str) -> Attempt:
@@ -133,7 +120,7 @@ class Acceptance:
 
     def _register(self, harness: Harness, parent: str, shown: Sequence[str]) -> str:
         self._ledger.register(candidate := candidate_id(harness), harness, parent)
-        self._recorder.add(facts.Written(candidate, parent, shown))
+        self._run.add(facts.Written(candidate, parent, shown))
         return candidate
 
     def _put_on_record(
@@ -156,13 +143,13 @@ class Acceptance:
         targets = [scored.slot for scored in before if arm in history.patterns(scored)]
         index, spent = brief.index if brief.index >= 0 else None, self._ledger.budget.spent
         shares = self._triage.still_shown(after)
-        self._recorder.add(facts.Attempted(attempt, index, arm, targets, shares, spent, patch.usd or 0.0))
+        self._run.add(facts.Attempted(attempt, index, arm, targets, shares, spent, patch.usd or 0.0))
         if arm:
             self._triage.book.record_pull(
                 arm, attempt.step, attempt.scenarios, candidate, attempt.outcome, attempt.reason
             )
         results = {scored.item: scored for scored in after}
-        self._recorder.tell(
+        self._run.tell(
             "verdict",
             candidate=candidate,
             parent=brief.parent,

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
 from curricle.bandit.arms import Arm, Attempt
 from curricle.core.items import as_text
-from curricle.core.records import Harness, Item, Rollout, Scored
+from curricle.core.records import Item, Scored
 from curricle.core.secrets import redact
 from curricle.core.wording import counted
 from curricle.curriculum import facts
 from curricle.curriculum.interface import Brief, Example
+from curricle.curriculum.run import Part
 from curricle.curriculum.state import State
-from curricle.curriculum.triage import Triage
 from curricle.llm.tokens import clip, count_tokens
 
 _FAILURES, _PASSES, _PATCHES = 20, 3, 3
@@ -31,18 +31,7 @@ def least_shown(state: State, parent: str, scenarios: Sequence[str]) -> list[str
     )
 
 
-class Briefs:
-    def __init__(
-        self,
-        state: State,
-        triage: Triage,
-        scenarios: Mapping[str, Item],
-        harnesses: Mapping[str, Harness],
-        read: Callable[[str], Rollout],
-    ) -> None:
-        self._state, self._history, self._triage = state, state.history, triage
-        self._scenarios, self._harnesses, self._read = scenarios, harnesses, read
-
+class Briefs(Part):
     def examples(self, batch: Sequence[Scored], arm: Arm) -> list[str]:
         """The slots of the rollouts to show beside the batch. The patterns take turns, the largest first."""
         state, parent = self._state, batch[0].candidate
@@ -72,18 +61,15 @@ class Briefs:
         for scored in [*islice(failures, max(_FAILURES - len(batch), 0)), *islice(passes, _PASSES)]:
             if scored.item in taken or not state.is_usable(("train", scored.item)):
                 continue
-            rollout = self._read(scored.slot)
-            texts = (self._scenarios[scored.item].input, rollout.feedback, rollout.output, rollout.trace)
+            rollout = self._ledger.read(scored.slot)
+            texts = (self._run.items["train"][scored.item].input, rollout.feedback, rollout.output, rollout.trace)
             if tokens + (size := sum(count_tokens(as_text(text)) for text in texts if text)) <= _TOKENS:
                 slots.append(scored.slot)
                 tokens += size
         return slots
 
-    def write(self, fact: facts.Briefed, arm: Arm | None) -> Brief:
-        batch, examples = (
-            [scored for scored in map(self._history.by_slot.get, slots) if scored]
-            for slots in (fact.slots, fact.examples)
-        )
+    def write(self, fact: facts.Briefed) -> Brief:
+        arm = self._triage.arm(fact.parent, fact.arm)
         heading = arm and f"Recurring weakness, seen in {counted(len(arm.scenarios), 'scenario')}: {arm.label}"
         attempts, statistics = arm.attempts if arm else (), self._state.statistics
         failed = [one for one in attempts[-_LATEST:] if one.was_asked and one.outcome != "accepted"]
@@ -92,22 +78,26 @@ class Briefs:
         return Brief(
             step=self._state.step,
             parent_id=fact.parent,
-            parent=dict(self._harnesses[fact.parent]),
+            parent=dict(self._ledger.harnesses[fact.parent]),
             scenarios=[self._item(name) for name in fact.scenarios],
-            rollouts=[self._read(slot) for slot in fact.slots],
+            rollouts=[self._ledger.read(slot) for slot in fact.slots],
             reason=fact.reason,
             pattern_id=arm.id if arm else fact.arm,
             pattern=f"{heading}\n{arm.description}".strip() if arm else "",
             failed_attempts=[self._told(one, f"turned down because {one.reason}.") for one in failed[-_PATCHES:]],
             index=fact.index,
-            labels=[self._triage.label(scored) for scored in batch],
-            examples=[Example(self._item(one.item), self._read(one.slot), self._triage.label(one)) for one in examples],
+            labels=[self._triage.label(scored) for scored in self._history.at(fact.slots)],
+            examples=[self.example(scored) for scored in self._history.at(fact.examples)],
             kept_patches=[self._kept(one, fact.parent) for one in statistics.accepted[-_PATCHES:] if arm or left],
             tried_components=[name for one in attempts for name in one.components],
         )
 
+    def example(self, scored: Scored) -> Example:
+        return Example(self._item(scored.item), self._ledger.read(scored.slot), self._triage.label(scored))
+
     def _item(self, scenario: str) -> Item:
-        return replace(self._scenarios[scenario], input=redact(self._scenarios[scenario].input))
+        item = self._run.items["train"][scenario]
+        return replace(item, input=redact(item.input))
 
     def _kept(self, attempt: Attempt, parent: str) -> str:
         candidate, state = attempt.candidate or "", self._state
@@ -121,6 +111,6 @@ class Briefs:
         known = [name for name in attempt.broken if name in self._state.items["train"]][:_PASSES]
         inputs = " | ".join(clip(self._item(name).input, _INPUT_TOKENS) for name in known)
         parts = [outcome, attempt.note and f"Its note: {attempt.note}", inputs and f"It broke, for one: {inputs}"]
-        most = max(sum(map(len, self._harnesses[self._state.parent].values())), _SHORT_DIFF)
+        most = max(sum(map(len, self._ledger.harnesses[self._state.parent].values())), _SHORT_DIFF)
         is_useful = len(attempt.diff) <= most and not attempt.diff.endswith("[...]")
         return "\n".join(filter(None, [*parts, attempt.diff * is_useful]))

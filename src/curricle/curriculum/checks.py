@@ -9,11 +9,8 @@ from statistics import fmean
 
 from curricle.core.records import Split
 from curricle.core.wording import counted
-from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.evidence import SAME, Key
-from curricle.curriculum.recorder import Recorder
-from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.settings import Settings
+from curricle.curriculum.run import Part
 
 NOT_RUN = "could not be run"
 _FAILURES_PER_PASS = 0.25
@@ -47,11 +44,7 @@ class Check:
         )
 
 
-class Checks:
-    def __init__(self, recorder: Recorder, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
-        self._recorder, self._state = recorder, recorder.state
-        self._rollouts, self._allocation, self._settings = rollouts, allocation, settings
-
+class Checks(Part):
     @property
     def room(self) -> int:
         """For further looks. A first sample, of earlier passes or of the winner's tasks, is kept back."""
@@ -62,7 +55,7 @@ class Checks:
         before, after = (self._state.history.by_candidate[name] for name in (parent, candidate))
         cured = [name for name in scenarios if after[name].score > before[name].score + SAME]
         if self._state.is_noisy(self._settings.noisy):
-            again = self._run(candidate, [("train", name) for name in cured[: self.room]], "check")
+            again = self._score(candidate, [("train", name) for name in cured[: self.room]], "check")
             cured = [name for name in cured if again.get(("train", name), 1) > before[name].score + SAME]
         return cured
 
@@ -82,7 +75,7 @@ class Checks:
             keys = [*sampled, *failures[:wanted]]
             del passes[:size], failures[:wanted]
             keys += self._unrun(candidate, keys, size + wanted - len(keys)) if "regression" not in without else []
-            after = self._run(candidate, keys[: self.room] if number else keys, "regression")
+            after = self._score(candidate, keys[: self.room] if number else keys, "regression")
             self._count(check, candidate, parent, before, after, confirm=number == 0)
             check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
             if check.is_lost or not check.has_fallen or not after:
@@ -96,16 +89,16 @@ class Checks:
         """A check that could not run has not passed. A failure is run twice, unless scores are known to repeat."""
         state, history = self._state, self._state.history
         pinned = [name for name in state.pinned if name in state.items["train"]]
-        results = {scored.item: scored for scored in self._rollouts.train(candidate, pinned, "pinned")}
+        results = {scored.item: scored for scored in self._run.train(candidate, pinned, "pinned")}
         for name in pinned:
             if name in results and not history.failed(results[name]):
                 continue
             if name in results and name not in history.by_candidate[parent]:
-                self._rollouts.train(parent, [name], "pinned")
+                self._run.train(parent, [name], "pinned")
             if name not in results or name not in history.by_candidate[parent]:
                 return f"the pinned scenario {name!r} {NOT_RUN}"
             if not history.failed(history.by_candidate[parent][name]):
-                again = self._rollouts.run(candidate, "train", [name] * (self._settings.noisy is not False), "pinned")
+                again = self._run.score(candidate, "train", [name] * (self._settings.noisy is not False), "pinned")
                 if all(score is None or score < history.pass_mark for score in again):
                     return f"it broke the pinned scenario {name!r}"
         return None
@@ -123,7 +116,7 @@ class Checks:
             is_allowed = key[0] == "train" or "validation" not in self._settings.without
             if is_allowed and key[1] in state.items[key[0]] and key not in evidence.scores[candidate]:
                 before.setdefault(key, fmean(scores))
-        keys = self._recorder.random("check").sample(list(before), len(before))
+        keys = self._run.random("check").sample(list(before), len(before))
         keys.sort(key=lambda key: (not evidence.is_fair(candidate, key), key not in evidence.scores[parent]))
         mark = state.history.pass_mark
         failures = [key for key in keys if before[key] < mark and evidence.is_fair(candidate, key)]
@@ -152,9 +145,9 @@ class Checks:
         mark, scores = self._state.history.pass_mark, self._state.evidence.scores
         paired = [key for key in after if key in before]
         changed = [key for key in paired if abs(after[key] - before[key]) > SAME]
-        before |= self._run(parent, [key for key in changed if key not in scores[parent]], "regression")
+        before |= self._score(parent, [key for key in changed if key not in scores[parent]], "regression")
         if confirm and self._state.is_noisy(self._settings.noisy):
-            after |= self._run(candidate, [key for key in changed if after[key] < before[key] - SAME], "regression")
+            after |= self._score(candidate, [key for key in changed if after[key] < before[key] - SAME], "regression")
         for key in paired:
             check.has_fallen |= after[key] < before[key] - SAME
             if before[key] >= mark:
@@ -162,12 +155,12 @@ class Checks:
             else:
                 check.failures, check.mended = check.failures + 1, check.mended + (after[key] > before[key] + SAME)
 
-    def _run(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
+    def _score(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
         """As many as the budget allows. An outage leaves its item out."""
         keys, found = keys[: self._allocation.room_to_check], dict[Key, float]()
         splits: tuple[Split, ...] = ("train", "validation")
         for split in splits:
             items = [item for of, item in keys if of == split]
-            scores = zip(items, self._rollouts.run(candidate, split, items, purpose), strict=True)
+            scores = zip(items, self._run.score(candidate, split, items, purpose), strict=True)
             found |= {(split, item): score for item, score in scores if score is not None}
         return found

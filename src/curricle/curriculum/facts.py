@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -13,13 +13,17 @@ from curricle.bandit.arms import Attempt
 from curricle.core.records import Split
 
 
+class Fact:
+    """It is stored under the name of its class, so a class may not be renamed."""
+
+
 @dataclass(frozen=True)
-class Started:
+class Started(Fact):
     """The seed has been scored."""
 
 
 @dataclass(frozen=True)
-class Observed:
+class Observed(Fact):
     """Rollouts, in the order that they were asked for. A score of None is an item that could not be run."""
 
     candidate: str
@@ -31,7 +35,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Planned:
+class Planned(Fact):
     """A batch was chosen. The parent is to be run on `to_run`, and then a patch may be asked for."""
 
     parent: str
@@ -43,12 +47,12 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class Drawn(Fact):
     """The step's plans have been run."""
 
 
 @dataclass(frozen=True)
-class Briefed:
+class Briefed(Fact):
     """A patch is asked for. The slots are the parent's rollouts on the batch, and `examples` those shown beside it."""
 
     index: int
@@ -61,14 +65,14 @@ class Briefed:
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(Fact):
     candidate: str
     parent: str
     shown: Sequence[str]
 
 
 @dataclass(frozen=True)
-class WentBack:
+class WentBack(Fact):
     """Briefs are to build on this candidate, and no longer on the one that was last accepted."""
 
     candidate: str
@@ -76,14 +80,14 @@ class WentBack:
 
 
 @dataclass(frozen=True)
-class ScoresVoided:
+class ScoresVoided(Fact):
     """The evaluator has changed, so no earlier score may be compared with a later one."""
 
     reason: str
 
 
 @dataclass(frozen=True)
-class Attempted:
+class Attempted(Fact):
     """What came of a batch. It answers the brief `index`, if there was one."""
 
     attempt: Attempt
@@ -96,12 +100,12 @@ class Attempted:
 
 
 @dataclass(frozen=True)
-class Rated:
+class Rated(Fact):
     ratings: Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
-class Refilled:
+class Refilled(Fact):
     """These scenarios are to be drawn again, in this order. `dry_at` is set if the search had run out of work."""
 
     scenarios: Sequence[str]
@@ -109,33 +113,33 @@ class Refilled:
 
 
 @dataclass(frozen=True)
-class Pardoned:
+class Pardoned(Fact):
     """Earlier tries no longer count against these arms."""
 
     arms: Sequence[str]
 
 
 @dataclass(frozen=True)
-class PassMarkSet:
+class PassMarkSet(Fact):
     mark: float
 
 
 @dataclass(frozen=True)
-class ItemsChanged:
+class ItemsChanged(Fact):
     """Items were added or removed. `scenarios` are the new ones for training."""
 
     scenarios: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Excluded:
+class Excluded(Fact):
     """All the scenarios that a person has taken out."""
 
     scenarios: Sequence[str]
 
 
 @dataclass(frozen=True)
-class KeptByHand:
+class KeptByHand(Fact):
     """Briefs are to build on this candidate, whatever its verdict was, until a patch of theirs is accepted."""
 
     candidate: str
@@ -144,7 +148,7 @@ class KeptByHand:
 
 
 @dataclass(frozen=True)
-class DroppedByHand:
+class DroppedByHand(Fact):
     """Neither this candidate nor any that was built on it may be a parent or the winner."""
 
     candidate: str
@@ -152,7 +156,7 @@ class DroppedByHand:
 
 
 @dataclass(frozen=True)
-class Pinned:
+class Pinned(Fact):
     """A person has pinned this scenario, or let it go."""
 
     scenario: str
@@ -160,14 +164,14 @@ class Pinned:
 
 
 @dataclass(frozen=True)
-class Shown:
+class Shown(Fact):
     """A person asked to see these. They write or steer every later patch, so none is tested on them."""
 
     scenarios: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Ended:
+class Ended(Fact):
     """Unless it is `final`, the caller cut the search short, and it goes on when it is next asked to."""
 
     winner: str
@@ -178,34 +182,11 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Reopened:
+class Reopened(Fact):
     """The search goes on after an end."""
 
 
-Fact = (
-    Started
-    | Observed
-    | Planned
-    | Drawn
-    | Briefed
-    | Written
-    | WentBack
-    | ScoresVoided
-    | Attempted
-    | Rated
-    | Refilled
-    | Pardoned
-    | PassMarkSet
-    | ItemsChanged
-    | Excluded
-    | KeptByHand
-    | DroppedByHand
-    | Pinned
-    | Shown
-    | Ended
-    | Reopened
-)
-_KINDS = {kind.__name__: kind for kind in get_args(Fact)}
+_KINDS = {kind.__name__: kind for kind in Fact.__subclasses__()}
 
 
 def write(fact: Fact) -> tuple[str, Mapping[str, Any]]:

@@ -20,6 +20,7 @@ from curricle.curriculum.interface import HeldOut, Score
 from curricle.evaluation.gate.intervals import mean_interval, paired_interval
 from curricle.execution.ledger import Ledger
 from curricle.store.database import storable
+from curricle.store.rollouts import cost_of_tests
 
 _EVALUATOR, _TESTING = "test evaluator", "testing"
 _ROUNDS = 10
@@ -62,14 +63,15 @@ def paired_test(ledger: Ledger, best: str, setup: Setup) -> HeldOut | None:
         return None
     old, new = ([_mean(task) for task in scores[name]] for name in (SEED, best))
     seed_runs, best_runs = (map(_mean, zip(*scores[name], strict=True)) for name in (SEED, best))
+    rollouts, usd = cost_of_tests(ledger.database)
     return HeldOut(
         seed=Score(*mean_interval(old)),
         best=Score(*mean_interval(new)),
         gain=Score(0.0, 0.0, 0.0) if best == SEED else Score(*paired_interval(old, new, _span(ledger))),
         tasks=len(old),
         scored=sum(None not in pair for pair in zip(old, new, strict=True)),
-        rollouts=ledger.test_rollouts,
-        usd=ledger.test_usd,
+        rollouts=rollouts,
+        usd=usd,
         seed_runs=[mean for mean in seed_runs if mean is not None],
         best_runs=[mean for mean in best_runs if mean is not None],
     )

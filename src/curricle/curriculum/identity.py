@@ -1,15 +1,20 @@
-"""What a run folder is about. Items may come and go, but the seed, the settings and what an id means may not change."""
+"""What is checked before anything is spent: that a search can run, and that its folder holds no other search.
+
+Items may come and go, but the seed, the settings and what an id means may not change.
+"""
 
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+import logging
+from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 
 from curricle.core.errors import InputError
-from curricle.core.items import fingerprint, some, splits
-from curricle.core.records import Setup, digest, texts
+from curricle.core.items import check_setup, fingerprint, some, splits
+from curricle.core.records import Model, Setup, digest, texts
+from curricle.curriculum.allocation import check_budget
 from curricle.curriculum.recheck import note_evaluator
 from curricle.curriculum.settings import Settings
 from curricle.execution.budget import Limits
@@ -21,15 +26,26 @@ _ADVICE = "Undo the change to carry on, or use another run folder."
 _ITEMS = "items"  # In meta, a digest of the stored items.
 
 
-@dataclass(frozen=True)
-class ItemChanges:
-    """Ids by split. A split with none is left out."""
+def check_search(setup: Setup, settings: Settings, limits: Limits) -> None:
+    check_setup(setup)
+    for name, items in (("pinned_scenarios", setup.train), ("pinned_tasks", setup.validation)):
+        known = {item.id for item in items}
+        if unknown := [pinned for pinned in getattr(settings, name) if pinned not in known]:
+            raise InputError(f"{name} names {some(unknown)}, not in that set. Its ids look like {items[0].id!r}.")
+    needs_categories = settings.arms == "category" or settings.order == "category-accuracy"
+    if needs_categories and not any(item.category for item in setup.train):
+        raise InputError("These settings group scenarios by category, and none has one. Add a category field.")
+    check_budget(setup, settings, limits.rollouts, limits.usd)
 
-    added: dict[str, list[str]]
-    removed: dict[str, list[str]]
 
-    def counts(self) -> dict[str, dict[str, int]]:
-        return {change: {split: len(ids) for split, ids in found.items()} for change, found in vars(self).items()}
+def warn_of_unpriced_models(settings: Settings, limits: Limits) -> None:
+    models = [model for model in (settings.judge, settings.embedder) if isinstance(model, Model)]
+    unpriced = [model.name for model in models if not (model.usd_per_million_input or model.usd_per_million_output)]
+    if limits.usd is not None and unpriced:
+        logging.getLogger("curricle").warning(
+            "The dollar ceiling counts calls to %s as free. Give usd_per_million_input and usd_per_million_output.",
+            some(dict.fromkeys(unpriced)),
+        )
 
 
 def open_run(run_dir: str | Path | None, setup: Setup, settings: Settings) -> tuple[Database, Setup, Settings]:
@@ -90,18 +106,19 @@ def _check(database: Database, setup: Setup, settings: Settings) -> None:
         raise InputError(f"The settings have changed since this run began: {said}. {_ADVICE}")
 
 
-def item_changes(database: Database, setup: Setup) -> ItemChanges:
-    changes = ItemChanges({}, {})
+def item_changes(database: Database, setup: Setup) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The ids that were added, and those that were removed, by split. A split with none is left out."""
+    added, removed = dict[str, list[str]](), dict[str, list[str]]()
     if database.meta(_ITEMS) == digest(_rows(setup)):
-        return changes
-    before = dict.fromkeys((one.split, one.id) for one in inputs.items(database) if not one.removed)
+        return added, removed
+    before = inputs.fingerprints(database, with_removed=False)
     now = {(split, storable(item.id)): item.id for split, items in splits(setup).items() for item in items}
     for key, name in now.items():
         if key not in before:
-            changes.added.setdefault(key[0], []).append(name)
+            added.setdefault(key[0], []).append(name)
     for split, name in (key for key in before if key not in now):
-        changes.removed.setdefault(split, []).append(name)
-    return changes
+        removed.setdefault(split, []).append(name)
+    return added, removed
 
 
 def note_inputs(database: Database, setup: Setup, limits: Limits) -> None:
@@ -142,7 +159,7 @@ def _check_seed(before: dict[str, str], now: dict[str, str]) -> None:
 
 def _check_items(database: Database, rows: list[inputs.ItemRow], may_overlap: bool) -> None:
     """An item that has been a scenario can never be held out, nor the other way round."""
-    recorded = {(one.split, one.id): one.fingerprint for one in inputs.items(database)}
+    recorded = inputs.fingerprints(database, with_removed=True)
     contents = {(name, content): split for (split, name), content in recorded.items()}
     for split, members in groupby(rows, key=lambda row: row[0]):
         now = {storable(name): content for _, name, _, content, _, _ in members}

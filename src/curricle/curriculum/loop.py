@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from curricle.core.errors import OverBudget
 from curricle.core.records import Event, Harness, Setup
 from curricle.curriculum.interface import Brief, Patch, Result, Verdict
 from curricle.curriculum.patches import Propose
@@ -26,12 +27,16 @@ def optimize(
     by_hand: Harness | None = None,
 ) -> Result:
     with Search(setup, settings or Settings(), Limits(max_rollouts, max_usd), run_dir, on_event) as search:
-        search.start(by_hand)
-        while not search.finished:
-            briefs = search.step()
-            if briefs and (patches := ask_for_patches(search, briefs, propose)):
-                search.conclude(briefs, patches)
-        return search.result()
+        return run_to_end(search, propose, by_hand)
+
+
+def run_to_end(search: Search, propose: Propose, by_hand: Harness | None) -> Result:
+    search.start(by_hand)
+    while not search.finished:
+        briefs = search.step()
+        if briefs and (patches := ask_for_patches(search, briefs, propose)):
+            search.conclude(briefs, patches)
+    return search.result()
 
 
 def next_brief(search: Search) -> Brief | None:
@@ -51,9 +56,12 @@ def answer(search: Search, brief: Brief, patch: Patch) -> Verdict:
 
 def ask_for_patches(search: Search, briefs: Sequence[Brief], propose: Propose) -> list[Patch] | None:
     """One patch for each brief, asked for at once. None if the budget ended the search instead."""
-    with search.paying_for_patches():
-        if len(briefs) == 1:
-            return [search.patches.get(briefs[0], propose)]
-        with ThreadPoolExecutor(len(briefs)) as threads:
-            return list(threads.map(lambda brief: search.patches.get(brief, propose), briefs))
-    return None
+    try:
+        with search.pausing():
+            if len(briefs) == 1:
+                return [search.patches.get(briefs[0], propose)]
+            with ThreadPoolExecutor(len(briefs)) as threads:
+                return list(threads.map(lambda brief: search.patches.get(brief, propose), briefs))
+    except OverBudget:
+        search.stop("The budget leaves no room for another patch.")
+        return None

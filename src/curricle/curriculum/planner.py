@@ -5,19 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, replace
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from math import isinf
 
 from curricle.bandit.arms import Arm, Attempt, Decision, Odds, Situation
 from curricle.core.records import Scored
 from curricle.curriculum import facts
-from curricle.curriculum.allocation import Allocation
 from curricle.curriculum.briefs import Briefs
 from curricle.curriculum.policies import Policies
-from curricle.curriculum.recorder import Recorder
-from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.settings import Settings
-from curricle.curriculum.triage import Triage
+from curricle.curriculum.run import Part, Run
 from curricle.patterns.edits import ManualDecision
 
 _ARMS_ON_RECORD = 40
@@ -27,21 +23,10 @@ class NothingLeft(Exception):
     """The search is over for a reason other than its budget."""
 
 
-class Planner(ABC):
-    def __init__(
-        self,
-        recorder: Recorder,
-        rollouts: Rollouts,
-        triage: Triage,
-        briefs: Briefs,
-        allocation: Allocation,
-        policies: Policies,
-        settings: Settings,
-    ) -> None:
-        self._recorder, self._state, self._triage = recorder, recorder.state, triage
-        self._allocation, self._policies, self._settings = allocation, policies, settings
-        self._rollouts, self._briefs = rollouts, briefs
-        self._adds_examples = settings.method == "default" and "wide-briefs" not in settings.without
+class Planner(Part, ABC):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._policies = Policies(run.settings, run.ledger.journal)
 
     @abstractmethod
     def plan(self, parent: str, arms: Sequence[Arm], manual: ManualDecision | None) -> None:
@@ -53,19 +38,20 @@ class Planner(ABC):
 
     def run_parent(self, plan: facts.Planned) -> list[Scored]:
         history, known = self._state.history, self._state.items["train"]
-        if fresh := self._rollouts.train(plan.parent, [name for name in plan.to_run if name in known], plan.action):
+        if fresh := self._run.train(plan.parent, [name for name in plan.to_run if name in known], plan.action):
             scenarios, scores = [scored.item for scored in fresh], [scored.score for scored in fresh]
             failures = sum(map(history.failed, fresh))
-            self._recorder.tell("batch", purpose=plan.action, scenarios=scenarios, scores=scores, failures=failures)
+            self._run.tell("batch", purpose=plan.action, scenarios=scenarios, scores=scores, failures=failures)
         recorded = history.by_candidate[plan.parent]
         current = {scored.item for scored in fresh} | ({*plan.scenarios} - {*plan.to_run} if plan.arm else set())
         return [recorded[name] for name in plan.scenarios if name in current and name in recorded]
 
     def ask_for_patch(self, plan: facts.Planned, batch: Sequence[Scored]) -> None:
-        arm = self._triage.arm(plan.parent, plan.arm) if self._adds_examples else None
+        is_wide = self._settings.method == "default" and "wide-briefs" not in self._settings.without
+        arm = self._triage.arm(plan.parent, plan.arm) if is_wide else None
         scenarios, slots = [scored.item for scored in batch], [scored.slot for scored in batch]
-        examples, index = self._briefs.examples(batch, arm) if arm else (), len(self._state.briefs)
-        self._recorder.add(facts.Briefed(index, plan.parent, plan.arm, scenarios, slots, plan.reason, examples))
+        examples, index = Briefs(self._run).examples(batch, arm) if arm else (), len(self._state.briefs)
+        self._run.add(facts.Briefed(index, plan.parent, plan.arm, scenarios, slots, plan.reason, examples))
 
     def go_without_patch(self, plan: facts.Planned, results: Sequence[Scored]) -> None:
         scenarios, scores = tuple(scored.item for scored in results), tuple(scored.score for scored in results)
@@ -73,7 +59,7 @@ class Planner(ABC):
         if any(map(self._state.history.failed, results)):
             attempt = replace(attempt, outcome="not_shown", reason="some of the batch no longer failed in that way")
         if plan.action != "order":
-            self._recorder.add(facts.Attempted(attempt, None, plan.arm, (), self._triage.still_shown(results)))
+            self._run.add(facts.Attempted(attempt, None, plan.arm, (), self._triage.still_shown(results)))
         if plan.arm:
             self._triage.book.record_pull(plan.arm, attempt.step, scenarios, None, attempt.outcome, attempt.reason)
 
@@ -124,9 +110,9 @@ class Planner(ABC):
         for name, one in odds.items():
             book.rate(name, situation.step, one.rating, one.judge, one.probability)
         if judged := {name: astuple(one.rating) for name, one in odds.items() if one.rating and one.judge == "model"}:
-            self._recorder.add(facts.Rated(judged))
+            self._run.add(facts.Rated(judged))
         left, chosen = [arm for arm in arms if arm.id in odds and odds[arm.id].probability > 0], list[Arm]()
-        random = self._recorder.random("arm")
+        random = self._run.random("arm")
         while left and len(chosen) < most:
             chosen += random.choices(left, [odds[arm.id].probability for arm in left])
             left = [arm for arm in left if arm is not chosen[-1]]
@@ -148,8 +134,8 @@ class Planner(ABC):
             reason += f"; {arm.label!r} had probability {odds[arm.id].probability:.2f}: {odds[arm.id].reason}"
         likeliest = sorted(odds.items(), key=lambda pair: -pair[1].probability)[:_ARMS_ON_RECORD]
         to_run = scenarios if to_run is None else to_run
-        self._recorder.add(facts.Planned(parent, decision.action, name, scenarios, to_run, reason))
-        self._recorder.tell(
+        self._run.add(facts.Planned(parent, decision.action, name, scenarios, to_run, reason))
+        self._run.tell(
             "step",
             action=decision.action,
             reason=reason,
@@ -167,14 +153,9 @@ class Planner(ABC):
 
     def _pool(self, size: int) -> list[str]:
         """The next scenarios to draw: those never seen, then those put back."""
-        state, found = self._state, dict[str, None]()
-        for names in (state.unseen, state.queue):
-            for name in names:
-                if len(found) >= size:
-                    break
-                if state.is_usable(("train", name)):
-                    found[name] = None
-        return list(found)
+        state = self._state
+        waiting = chain(state.unseen, (name for name in state.queue if name not in state.unseen))
+        return list(islice((name for name in waiting if state.is_usable(("train", name))), max(size, 0)))
 
 
 def _axes(odds: Odds) -> dict[str, float]:

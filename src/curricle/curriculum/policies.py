@@ -6,20 +6,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from curricle.bandit import published
-from curricle.bandit.arms import Decision, Explorer, Odds, Priority, Rater, Situation
-from curricle.bandit.evidence import Memory, evidence_priority, rate_from_evidence, sparing
+from curricle.bandit.arms import Decision, Explorer, Odds, Priority, Situation
+from curricle.bandit.evidence import evidence_priority, rate_from_evidence, sparing
+from curricle.bandit.model_judges import model_explorer, model_priority, model_rater
 from curricle.core.errors import InputError
 from curricle.curriculum.settings import Settings
-
-if TYPE_CHECKING:
-    from curricle.llm.chat import ChatClient
+from curricle.llm.chat import ChatClient
+from curricle.store.journal import StoredJournal
 
 
 class Policies:
-    def __init__(self, settings: Settings, journal: Memory) -> None:
+    def __init__(self, settings: Settings, journal: StoredJournal) -> None:
         self._settings = settings
         self._journal = journal
         self._priority = self._named_priority()
@@ -58,16 +57,13 @@ class Policies:
         softmax = settings.temperature, settings.probability_floor
         match settings.priority:
             case "evidence":
-                rater = self._rater()
-                return evidence_priority(rater and sparing(rater, self._journal))
+                return evidence_priority(sparing(model_rater(self._client), self._journal) if self._client else None)
             case "uniform":
                 return lambda situation: published.uniform_priority(situation, *softmax)
             case "ema":
                 return published.ema_priority(settings.ema_rate, *softmax)
-            case "model" if rater := self._rater():
-                from curricle.bandit.model_judges import model_priority
-
-                return model_priority(rater, rate_from_evidence, *softmax)
+            case "model" if self._client:
+                return model_priority(model_rater(self._client), rate_from_evidence, *softmax)
             case "model":
                 return self._published_rule_on_offline_ratings
         assert callable(settings.priority)
@@ -86,22 +82,9 @@ class Policies:
             case "ucb-air":
                 return published.ucb_air(self._settings.ucb_exponent)
             case "model" if self._client:
-                from curricle.bandit.model_judges import model_explorer
-
                 return model_explorer(self._client, offline)
         return self._settings.explorer if callable(self._settings.explorer) else offline
 
-    def _rater(self) -> Rater | None:
-        if self._client is None:
-            return None
-        from curricle.bandit.model_judges import model_rater
-
-        return model_rater(self._client)
-
     @cached_property
     def _client(self) -> ChatClient | None:
-        if self._settings.judge is None:
-            return None
-        from curricle.llm.chat import ChatClient
-
-        return ChatClient(self._settings.judge, self._journal)
+        return ChatClient(self._settings.judge, self._journal) if self._settings.judge else None

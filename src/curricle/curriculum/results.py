@@ -6,15 +6,14 @@ from dataclasses import asdict
 
 from curricle.core.records import SEED, Rollout
 from curricle.curriculum.interface import Kept, Result
+from curricle.curriculum.run import Part, Run
 from curricle.curriculum.selection import Selection
-from curricle.curriculum.state import State
-from curricle.curriculum.triage import Triage
-from curricle.execution.ledger import Ledger
 
 
-class Results:
-    def __init__(self, state: State, ledger: Ledger, selection: Selection, triage: Triage) -> None:
-        self._state, self._ledger, self._selection, self._triage = state, ledger, selection, triage
+class Results(Part):
+    def __init__(self, run: Run, selection: Selection) -> None:
+        super().__init__(run)
+        self._selection = selection
         self._validation_rollouts: dict[str, Rollout] = {}
 
     def kept(self) -> list[Kept]:

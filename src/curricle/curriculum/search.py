@@ -14,31 +14,24 @@ from typing import NoReturn, Self
 
 from curricle.core.arguments import check_number
 from curricle.core.errors import InputError, OverBudget, Paused, StoreError
-from curricle.core.records import SEED, Event, Harness, Item, Rollout, Setup, Split
+from curricle.core.records import SEED, Event, Harness, Rollout, Setup
 from curricle.curriculum import facts, identity, recheck
 from curricle.curriculum.acceptance import Acceptance
-from curricle.curriculum.allocation import Allocation, expected_patches
+from curricle.curriculum.allocation import expected_patches
 from curricle.curriculum.briefs import Briefs
-from curricle.curriculum.checks import Checks
 from curricle.curriculum.held_out import held_out
 from curricle.curriculum.interface import Brief, Kept, Patch, Result, Verdict
 from curricle.curriculum.methods.default import DefaultPlanner
 from curricle.curriculum.methods.published import OrderedPlanner, PublishedPlanner
-from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import Patches, candidate_id
 from curricle.curriculum.planner import NothingLeft
-from curricle.curriculum.policies import Policies
-from curricle.curriculum.preflight import check_search, warn_of_unpriced_models
-from curricle.curriculum.recorder import Recorder
 from curricle.curriculum.results import Results
-from curricle.curriculum.rollouts import Rollouts
+from curricle.curriculum.run import Run
 from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.steering import Steering
-from curricle.curriculum.triage import Triage
 from curricle.execution.budget import Limits
 from curricle.execution.ledger import Ledger
-from curricle.patterns.book import PatternBook
 from curricle.store.events import add_aside
 from curricle.store.exclusions import excluded
 
@@ -64,9 +57,9 @@ class Search:
             check_number("chunk_size", chunk_size, 1, whole=True)
         if not isinstance(settings, Settings):
             raise InputError(f"settings is a {type(settings).__name__}. Give a curricle.Settings.")
-        check_search(setup, settings := settings.resolved(), limits)
-        warn_of_unpriced_models(settings, limits)
-        self._setup, self._limits, self._open_ended = setup, limits, open_ended
+        identity.check_search(setup, settings := settings.resolved(), limits)
+        identity.warn_of_unpriced_models(settings, limits)
+        self._limits, self._open_ended = limits, open_ended
         self._on_event, self._chunk_size = on_event or (lambda event: None), chunk_size
         self._may_end_early, self._has_begun = may_end_early, False
         self.database, self._setup, self.settings = identity.open_run(run_dir, setup, settings)
@@ -84,20 +77,20 @@ class Search:
             if not self._state.briefs:
                 self._recheck_scores()
             if self._state.ending:
-                self._recorder.add(facts.Reopened())
+                self._run.add(facts.Reopened())
             if self._state.briefs:  # With no commit, so that what was paid to judge one still waits for it.
                 return self.open_briefs()
             if not self._state.plans:
                 self._plan()
-                self._commit()
+                self._run.commit()
             # All are run first, so that a ceiling cannot leave a plan open that has its brief already.
             for plan, results in [(plan, self._planner.run_parent(plan)) for plan in self._state.plans]:
                 if batch := self._planner.batch(plan, results):
                     self._planner.ask_for_patch(plan, batch)
                 elif plan.arm or self.settings.method != "default":
                     self._planner.go_without_patch(plan, results)
-            self._recorder.add(facts.Drawn())
-            self._commit()
+            self._run.add(facts.Drawn())
+            self._run.commit()
             return self.open_briefs()
         return []
 
@@ -116,7 +109,7 @@ class Search:
                     if self._may_end_early:
                         self._selection.validate_winner()
                     self._tell_standing()
-                self._commit()
+                self._run.commit()
                 verdicts.append(verdict)
         unpaid = Verdict(None, False, "the budget ran out before it could be judged")
         return verdicts + [unpaid] * (len(briefs) - len(verdicts))
@@ -128,59 +121,31 @@ class Search:
         if final and (self._state.plans or self._state.briefs):
             self._triage.take_edits()  # No step can begin to take them, and they would reopen the search for ever.
         if run_off:
-            with self._pausing():
+            with self.pausing():
                 self._recheck_scores()
-            self._rollouts.claim_the_rest(asked_only=True)  # The others are from a run-off that was killed.
-            with self._pausing():
+            self._run.claim_the_rest(asked_only=True)  # The others are from a run-off that was killed.
+            with self.pausing():
                 self._selection.run_off(spend_rest=spend_rest)
-        self._rollouts.claim_the_rest()
+        self._run.claim_the_rest()
         winner = self.winner
-        self._triage.note_statuses(self._triage.arms(winner))
-        self._recorder.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
-        self._recorder.tell("finished", reason=reason, **self._results.standing(winner))
-        self._commit()
+        self._triage.note_statuses(winner)
+        self._run.add(facts.Ended(winner, reason, final, self._limits.rollouts, self._limits.usd))
+        self._run.tell("finished", reason=reason, **self._results.standing(winner))
+        self._run.commit()
 
     def reload(self) -> None:
         """Build everything from the record. After an error in mid-step, nothing else can be trusted."""
         setup, settings = self._setup, self.settings
-        self._ledger = ledger = Ledger(self.database, setup.runner, settings, self._limits, self._chunk_size)
-        ledger.resume(setup)
-        self._recorder = recorder = Recorder(self.database, ledger, setup, settings, self._on_event)
-        ledger.on_progress = lambda request: self._on_event(recorder.event("progress", {"purpose": request.purpose}))
-        self._state = state = recorder.state
-        scenarios, tasks = ({item.id: item for item in items} for items in (setup.train, setup.validation))
-        self._items: dict[Split, dict[str, Item]] = {"train": scenarios, "validation": tasks}
-        book = PatternBook(
-            self.database,
-            ledger.journal,
-            embedder=settings.embedder,
-            model=settings.judge,
-            per_failure=settings.method != "default",
-        )
-        if settings.arms == "pattern" and not state.started:
-            _ = book.embedder  # A wrong name is refused before anything is spent.
-        self._triage = triage = Triage(state, book, scenarios, ledger.read, settings.arms)
-        fits_mark = settings.method == "default" and settings.pass_mark is None
-        self._rollouts = rollouts = Rollouts(ledger, recorder, triage, self._items, fits_mark)
-        self._allocation = allocation = Allocation(ledger.budget, state, settings, self._may_end_early)
-        checks = Checks(recorder, rollouts, allocation, settings)
-        self._selection: Selection = (
-            ByEvidence(recorder, rollouts, checks, allocation, settings)
-            if settings.samples_adaptively
-            else ByPreset(recorder, rollouts, allocation, settings)
-        )
-        planning = (
-            OrderedPlanner if settings.order else DefaultPlanner if settings.method == "default" else PublishedPlanner
-        )
-        self._briefs = Briefs(state, triage, scenarios, ledger.harnesses, ledger.read)
-        policies = Policies(settings, ledger.journal)
-        self._planner = planning(recorder, rollouts, triage, self._briefs, allocation, policies, settings)
-        self._acceptance = Acceptance(
-            recorder, ledger, rollouts, triage, self._selection, checks, settings, self._check
-        )
+        ledger = Ledger(self.database, setup.runner, settings, self._limits, self._chunk_size)
+        self._run = run = Run(ledger, setup, settings, self._on_event, self._may_end_early)
+        self._ledger, self._state, self._triage = ledger, run.state, run.triage
+        self._selection: Selection = ByEvidence(run) if settings.samples_adaptively else ByPreset(run)
+        planning = DefaultPlanner if settings.method == "default" else PublishedPlanner
+        self._planner = OrderedPlanner(run) if settings.order else planning(run)
+        self._acceptance = Acceptance(run, self._selection)
+        self._results = Results(run, self._selection)
+        self._steering = Steering(run, self._selection, self._acceptance)
         self.patches = Patches(ledger, settings)
-        self._results = Results(state, ledger, self._selection, triage)
-        self._steering = Steering(recorder, ledger, setup, triage, allocation, self._selection, self._acceptance)
 
     def start(self, by_hand: Harness | None = None) -> None:
         """Score a new run's seed, or take up what has changed in an old one. `by_hand` joins it as a candidate."""
@@ -188,43 +153,43 @@ class Search:
         if not self._has_begun:
             self._open()
         if newcomer is not None:
-            if problem := self._check(newcomer, newcomer):
+            if problem := self._acceptance.fault(newcomer, newcomer):
                 raise InputError(f"The harness cannot join the run: {problem}.")
             with self.steering(spends=True) as steering:
                 steering.enter(newcomer)
         self._has_begun = True
 
     def _open(self) -> None:
-        setup, limits, recorder = self._setup, self._limits, self._recorder
+        setup, limits, run = self._setup, self._limits, self._run
         sizes = {name: len(getattr(setup, name)) for name in ("train", "validation", "test")}
         ceilings = {"max_rollouts": limits.rollouts, "max_usd": limits.usd}
         expected = expected_patches(setup, self.settings, limits.rollouts, limits.usd)
         opening = {"method": self.settings.method, "expected_patches": expected, **sizes, **ceilings}
         opening["holds_back"] = not (self._state.evidence.trusts_shown or setup.overlapping)
         if self._state.started:
-            self._on_event(recorder.event("resumed", {**opening, "patches": self._state.patches}))
+            self._on_event(run.event("resumed", {**opening, "patches": self._state.patches}))
             if self.database.meta("limits") != asdict(limits) and not self.finished:
-                recorder.tell("budget", **ceilings)
-            changes = identity.item_changes(self.database, setup)
-            if any(split != "test" for split in (*changes.added, *changes.removed)):
-                recorder.add(facts.ItemsChanged(changes.added.get("train", ())))
-            if changes.added or changes.removed:
-                recorder.tell("items", **changes.counts())
-            recorder.commit(lambda: identity.note_inputs(self.database, setup, limits), settle=False)
+                run.tell("budget", **ceilings)
+            added, removed = identity.item_changes(self.database, setup)
+            if any(split != "test" for split in (*added, *removed)):
+                run.add(facts.ItemsChanged(added.get("train", ())))
+            if added or removed:
+                run.tell("items", added=_counts(added), removed=_counts(removed))
+            run.commit_with(lambda: identity.note_inputs(self.database, setup, limits), settle=False)
         else:
-            self._score_seed(recorder.event("started", opening))
+            self._score_seed(run.event("started", opening))
 
     @contextmanager
     def steering(self, *, spends: bool = False) -> Iterator[Steering]:
         """What is done inside is recorded together. A patch that was told before a kill is judged first."""
         self._judge_recorded_patches()
-        with self._pausing():
+        with self.pausing():
             if spends:
                 self._recheck_scores()
             yield self._steering
         if not self._state.ending:
             self._tell_standing()
-        self._commit()
+        self._run.commit()
 
     def finish(self, reason: str, *, final: bool = True) -> None:
         """End the search now, unless it has ended. If that is `final`, only a higher ceiling or an edit reopens it."""
@@ -244,8 +209,7 @@ class Search:
             self.conclude(briefs, [self.patches.record(brief, Patch(None)) for brief in briefs])
 
     def open_briefs(self) -> list[Brief]:
-        waiting = self._state.briefs.values()
-        return [self._briefs.write(fact, self._triage.arm(fact.parent, fact.arm)) for fact in waiting]
+        return [Briefs(self._run).write(fact) for fact in self._state.briefs.values()]
 
     def hand_in(self, brief: Brief, patch: Patch, before: Sequence[Rollout], after: Sequence[Rollout]) -> None:
         """Record rollouts that the optimizer ran itself, where judging its patch will find them."""
@@ -305,9 +269,9 @@ class Search:
             if self._state.plans or self._state.briefs or self._ledger.budget.left < tasks:
                 break
             tried.add(winner)
-            with suppress(OverBudget), self._pausing():
+            with suppress(OverBudget), self.pausing():
                 self._selection.score_fully(winner)
-            self._commit()
+            self._run.commit()
         return self.spent > spent
 
     def harness(self, candidate: str) -> Harness:
@@ -320,20 +284,11 @@ class Search:
     def result(self) -> Result:
         """The winner and the seed are run on the test tasks, as far as that has not been done."""
         result = self._results.result(best := self.winner)
-        with self._pausing():
+        with self.pausing():
             test = held_out(self._ledger, best, self._setup)
         if test:
             self._tell_aside("test", candidate=best, **asdict(test))
         return replace(result, test=test)
-
-    @contextmanager
-    def paying_for_patches(self) -> Iterator[None]:
-        """The search ends if a ceiling leaves no room for one."""
-        try:
-            with self._pausing():
-                yield
-        except OverBudget:
-            self.stop("The budget leaves no room for another patch.")
 
     def __enter__(self) -> Self:
         return self
@@ -343,27 +298,22 @@ class Search:
 
     def _plan(self) -> None:
         if (out := set(excluded(self.database))) != self._state.excluded:
-            self._recorder.add(facts.Excluded(sorted(out)))
-            self._commit()
+            self._run.add(facts.Excluded(sorted(out)))
+            self._run.commit()
             self.reload()
-        self._recorder.begin_step()
+        self._run.begin_step()
         manual = self._triage.take_edits()
         parent = self._state.parent if self._state.has_parent_by_hand else self._selection.parent()
-        self._triage.note_statuses(arms := self._triage.arms(parent))
+        self._triage.note_statuses(parent)
+        arms = self._triage.arms(parent)
         try:
             self._planner.plan(parent, arms, manual)
         except NothingLeft:
             if not self._open_ended or self._state.dry_at == self.spent:
                 raise
             self.confirm_winner()  # No new candidate may come, so only this can move a score that a stopper waits for.
-            self._recorder.add(facts.Refilled(list(self._state.items["train"]), dry_at=self.spent))
-            self._recorder.add(facts.Pardoned([arm.id for arm in arms]))
-
-    def _check(self, harness: Harness, parent: Harness) -> str | None:
-        if reason := reason_to_refuse(harness, parent, self._setup.seed, self.settings):
-            return reason
-        problem = self._setup.check(harness) if self._setup.check else None
-        return problem and f"it cannot be run: {problem}"
+            self._run.add(facts.Refilled(list(self._state.items["train"]), dry_at=self.spent))
+            self._run.add(facts.Pardoned([arm.id for arm in arms]))
 
     def _recheck_scores(self) -> None:
         """Once in a sitting, before anything new is compared with the scores of an earlier one."""
@@ -371,18 +321,18 @@ class Search:
             return
         if reason := recheck.why_scores_fell(self._ledger, self._setup, reopened=self._had_ended):
             best, was_started = self.winner, self._state.started
-            self._recorder.add(facts.ScoresVoided(reason))
-            self._recorder.tell("voided", reason=reason)
-            self._recorder.commit(lambda: recheck.void_scores(self._ledger, self._setup))
+            self._run.add(facts.ScoresVoided(reason))
+            self._run.tell("voided", reason=reason)
+            self._run.commit_with(lambda: recheck.void_scores(self._ledger, self._setup))
             self.reload()
             if was_started:
                 with suppress(OverBudget):
                     self._selection.score_seed()
                     if best != SEED:
                         self._selection.admit(best, SEED)
-                self._recorder.add(facts.Started())
+                self._run.add(facts.Started())
                 self._tell_standing()
-                self._commit()
+                self._run.commit()
         self._has_rechecked = True
 
     def _score_seed(self, started: Event) -> None:
@@ -391,17 +341,17 @@ class Search:
         self._on_event(started)
         self._ledger.register(SEED, self._setup.seed)
         try:
-            with self._pausing():
+            with self.pausing():
                 self._recheck_scores()
                 self._selection.score_seed()
         except OverBudget:
             self._give_up_on_seed()
-        self._rollouts.claim_the_rest()
+        self._run.claim_the_rest()
         if not self._state.validation[SEED]:
             self._give_up_on_seed()
-        self._recorder.add(facts.Started())
+        self._run.add(facts.Started())
         self._tell_standing()
-        self._commit()
+        self._run.commit()
 
     def _give_up_on_seed(self) -> NoReturn:
         budget = self._ledger.budget
@@ -410,22 +360,19 @@ class Search:
                 f"A ceiling of ${budget.limits.usd:g} is too small for one candidate, since a rollout costs "
                 f"${budget.rollout_price.mean:g}. Raise it."
             )
-        with self._pausing():
+        with self.pausing():
             raise Paused("Outages used up the budget before the seed had a score. Fix the cause, and raise the budget.")
 
-    def _commit(self) -> None:
-        self._rollouts.claim_the_rest()
-        self._recorder.commit(self._triage.book.save)
-
     def _tell_standing(self) -> None:
-        self._recorder.tell("standing", **self._results.standing(self.winner))
+        self._run.tell("standing", **self._results.standing(self.winner))
 
     def _tell_aside(self, kind: str, **data: object) -> None:
-        add_aside(self.database, event := self._recorder.event(kind, data))
+        add_aside(self.database, event := self._run.event(kind, data))
         self._on_event(event)
 
     @contextmanager
-    def _pausing(self) -> Iterator[None]:
+    def pausing(self) -> Iterator[None]:
+        """A pause inside goes on record."""
         try:
             yield
         except Paused as pause:
@@ -436,7 +383,11 @@ class Search:
     @contextmanager
     def _ending_when_spent(self) -> Iterator[None]:
         try:
-            with self._pausing():
+            with self.pausing():
                 yield
         except (OverBudget, NothingLeft) as end:
             self.stop(self._ledger.budget.describe_end() if isinstance(end, OverBudget) else str(end), spend_rest=True)
+
+
+def _counts(ids: dict[str, list[str]]) -> dict[str, int]:
+    return {split: len(names) for split, names in ids.items()}

@@ -7,17 +7,14 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import combinations, takewhile
 from statistics import fmean
-from typing import Protocol
 
 from curricle.core.errors import OverBudget
 from curricle.core.records import SEED
 from curricle.curriculum import facts
-from curricle.curriculum.allocation import Allocation, validation_share
+from curricle.curriculum.allocation import validation_share
 from curricle.curriculum.checks import Checks
 from curricle.curriculum.evidence import SAME
-from curricle.curriculum.recorder import Recorder
-from curricle.curriculum.rollouts import Rollouts
-from curricle.curriculum.settings import Settings
+from curricle.curriculum.run import Part, Run
 from curricle.evaluation.gate.intervals import mean_interval
 from curricle.evaluation.model import Normal
 from curricle.evaluation.score import Score
@@ -30,56 +27,20 @@ _RUN_OFF_ROUNDS = 3
 _UNKNOWN = Score(0.5, 0.0, 1.0)
 
 
-class Selection(Protocol):
-    def score_seed(self) -> None: ...
-
-    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
-        """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
-
-    def parent(self) -> str: ...
-
-    def winner(self) -> str: ...
-
-    def run_off(self, *, spend_rest: bool) -> None:
-        """`spend_rest` is for a search that has no other use for its budget, and was not stopped by its caller."""
-
-    def validate_winner(self) -> None:
-        """Give it a validation score, for a search that may end with no run-off."""
-
-    def score_fully(self, candidate: str) -> None: ...
-
-    def validated_tasks(self, candidate: str) -> list[str]:
-        """The validation tasks on which its scores are a fair sample."""
-
-    def validation(self, candidate: str, beside: str | None = None) -> Score | None:
-        """Measured, on tasks that `beside` has run too where the method pairs them. None if it has run too few."""
-
-    def estimate(self, candidate: str) -> Score:
-        """Of its mean score, from all the evidence."""
-
-    def gain(self, candidate: str) -> Score:
-        """An estimate too, over the seed."""
-
-
-class ByEvidence:
+class ByEvidence(Part):
     """The default. Every rollout on an item that the writer was not shown counts, through the score model."""
-
-    def __init__(
-        self, recorder: Recorder, rollouts: Rollouts, checks: Checks, allocation: Allocation, settings: Settings
-    ) -> None:
-        self._recorder, self._state, self._rollouts, self._checks = recorder, recorder.state, rollouts, checks
-        self._allocation, self._settings = allocation, settings
 
     def score_seed(self) -> None:
         pinned = self._settings.pinned_tasks
         tasks = list(dict.fromkeys([*pinned, *self._state.task_order]))
-        self._rollouts.run(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
+        self._run.score(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
     def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
-        check = self._checks.check(candidate, parent)
+        """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
+        check = Checks(self._run).check(candidate, parent)
         if check.is_lost:
             return False, str(check)
-        self._run([candidate], self._settings.pinned_tasks, "validation")
+        self._validate([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
         # Under noise a cure may be luck, so the patch must be ahead on what it was not shown.
@@ -95,8 +56,8 @@ class ByEvidence:
             reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
             if is_dead_end:
                 reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
-            self._recorder.add(facts.WentBack(leader, reason))
-            self._recorder.tell("went_back", candidate=leader, left=parent, reason=reason)
+            self._run.add(facts.WentBack(leader, reason))
+            self._run.tell("went_back", candidate=leader, left=parent, reason=reason)
         return self._state.parent
 
     def winner(self) -> str:
@@ -112,7 +73,10 @@ class ByEvidence:
         return best if gain.mean > Z95 * gain.sd or self._has_mended(best, untried=leader != SEED) else SEED
 
     def run_off(self, *, spend_rest: bool) -> None:
-        """Run the winner beside its closest rival while the choice is in doubt, and then beside the seed."""
+        """Run the winner beside its closest rival while the choice is in doubt, and then beside the seed.
+
+        `spend_rest` is for a search that has no other use for its budget, and was not stopped by its caller.
+        """
         allocation, budget = self._allocation, self._allocation.budget
         if "validation" in self._settings.without:
             return
@@ -129,13 +93,14 @@ class ByEvidence:
         self.validate_winner()
 
     def validate_winner(self) -> None:
+        """Give it a validation score, for a search that may end with no run-off."""
         tasks = [] if "validation" in self._settings.without else self._first_tasks()
         with suppress(OverBudget):
-            while self._run([self.winner()], tasks, "run-off"):
+            while self._validate([self.winner()], tasks, "run-off"):
                 pass
 
     def score_fully(self, candidate: str) -> None:
-        self._run([candidate], self._state.task_order, "confirmation")
+        self._validate([candidate], self._state.task_order, "confirmation")
 
     def validated_tasks(self, candidate: str) -> list[str]:
         """A check picks tasks by their earlier scores, so only an unbroken stretch of the fixed order is fair."""
@@ -145,16 +110,19 @@ class ByEvidence:
         return tasks if set(self._first_tasks()) <= {*stretch} else []
 
     def validation(self, candidate: str, beside: str | None = None) -> Score | None:
+        """Measured, on tasks that `beside` has run too. None if it has run too few."""
         tasks, theirs = self.validated_tasks(candidate), set(self.validated_tasks(beside or candidate))
         tasks = [task for task in tasks if task in theirs] or tasks
         results = self._state.validation[candidate]
         return _measured(tuple(fmean(scored.score for scored in results[task]) for task in tasks)) if tasks else None
 
     def estimate(self, candidate: str) -> Score:
+        """Of its mean score, from all the evidence."""
         estimates = self._state.estimates()
         return _score(estimates.level(candidate), 0) if candidate in estimates.names else _UNKNOWN
 
     def gain(self, candidate: str) -> Score:
+        """An estimate too, over the seed."""
         return _score(self._state.estimates(candidate).gain(candidate), -1)
 
     def _leader(self, incumbent: str) -> str:
@@ -185,25 +153,24 @@ class ByEvidence:
         state, names = self._state, list(dict.fromkeys(candidates))
         tasks = state.usable("validation", state.task_order)
         lacking = [task for task in tasks for name in names if task not in state.validation[name]]
-        return self._run(names, list(dict.fromkeys(lacking[:count])), "run-off")
+        return self._validate(names, list(dict.fromkeys(lacking[:count])), "run-off")
 
-    def _run(self, candidates: Sequence[str], tasks: Sequence[str], purpose: str) -> bool:
+    def _validate(self, candidates: Sequence[str], tasks: Sequence[str], purpose: str) -> bool:
         """On as many of those that each lacks as the budget allows. False if there were none."""
         state, has_run = self._state, False
         for name in candidates:
             lacking = state.usable("validation", (task for task in tasks if task not in state.validation[name]))
-            has_run |= bool(self._rollouts.run(name, "validation", lacking[: self._allocation.budget.room(0)], purpose))
+            has_run |= bool(self._run.score(name, "validation", lacking[: self._allocation.budget.room(0)], purpose))
         return has_run
 
 
-class ByPreset:
+class ByPreset(Part):
     """A published validation method: one round for each kept candidate, and the highest estimate leads."""
 
-    def __init__(self, recorder: Recorder, rollouts: Rollouts, allocation: Allocation, settings: Settings) -> None:
-        self._state, self._rollouts, self._budget = recorder.state, rollouts, allocation.budget
-        self._latest_wins_ties = settings.validation == "full"
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self._purpose = "validation"
-        tasks = list(self._state.items["validation"])
+        settings, tasks = run.settings, list(self._state.items["validation"])
         self._validator = Validator(
             tasks,
             self._evaluate,
@@ -228,7 +195,7 @@ class ByPreset:
 
     def parent(self) -> str:
         scored = [name for name in self._state.kept if self._state.validation[name]] or [SEED]
-        if self._latest_wins_ties:
+        if self._settings.validation == "full":  # The latest wins a tie.
             return max(reversed(scored), key=lambda name: round(self.estimate(name).mean, 12))
         return self._validator.leader(scored)
 
@@ -270,8 +237,11 @@ class ByPreset:
 
     def _evaluate(self, candidate: str, tasks: list[str]) -> list[float | None]:
         # Retries can eat into what was set aside. The Validator takes the tasks that no longer fit as outages.
-        scores = self._rollouts.run(candidate, "validation", tasks[: self._budget.room(0)], self._purpose)
+        scores = self._run.score(candidate, "validation", tasks[: self._ledger.budget.room(0)], self._purpose)
         return [*scores, *[None] * (len(tasks) - len(scores))]
+
+
+Selection = ByEvidence | ByPreset
 
 
 @lru_cache(16)

@@ -12,6 +12,7 @@ from curricle.core.lineage import Lineage
 from curricle.core.records import SEED, Rating, Scored, Split, digest
 from curricle.curriculum import facts
 from curricle.curriculum.evidence import Estimates, Evidence, Key
+from curricle.curriculum.settings import Settings
 
 _CONTENDERS = 30  # The latest of the kept candidates. Older ones are not compared any more.
 _ENOUGH_TO_HOLD_BACK = 25  # Items. With fewer, a brief or two would leave nothing that a writer has not seen.
@@ -34,16 +35,16 @@ class State:
     """Facts about items that have since been removed or excluded are passed over."""
 
     def __init__(
-        self, scenarios: Iterable[str], tasks: Iterable[str], excluded: Collection[str], pass_mark: float, seed: int
+        self, scenarios: Iterable[str], tasks: Iterable[str], excluded: Collection[str], settings: Settings
     ) -> None:
         self.excluded = set(excluded)
-        shuffled = sorted(set(scenarios) - self.excluded, key=lambda name: digest([seed, name]))
+        shuffled = sorted(set(scenarios) - self.excluded, key=lambda name: digest([settings.seed, name]))
         self.items: dict[Split, dict[str, None]] = {
             "train": dict.fromkeys(shuffled),
             "validation": dict.fromkeys(tasks),
         }
         self.lineage = Lineage()
-        self._tasks = sorted(self.items["validation"], key=lambda name: digest([seed, name]))
+        self._tasks = sorted(self.items["validation"], key=lambda name: digest([settings.seed, name]))
         self.step = 0
         self.version = 0
         """Changes with every fact that an arm can depend on."""
@@ -54,7 +55,7 @@ class State:
         self.left_behind: dict[str, str] = {}
         """Kept candidates that the search went back from, each with the reason."""
         self.has_parent_by_hand = False
-        self.pinned: dict[str, None] = {}
+        self.pinned = dict.fromkeys(settings.pinned_scenarios)
         self._shown_on_request: set[str] = set()
         self.patches, self.patch_usd, self.patches_at_last_draw = 0, 0.0, 0
         """`patches` counts the briefs that were answered, with a patch or without."""
@@ -70,7 +71,7 @@ class State:
         self.ending: facts.Ended | None = None
         self.settled_winner: str | None = None
         """The winner of the last ending, while no rollout has come since."""
-        self._start_scores(pass_mark)
+        self._start_scores(settings.normal_pass_mark)
 
     def _start_scores(self, pass_mark: float) -> None:
         self.history = History(self.lineage, pass_mark)
@@ -136,8 +137,7 @@ class State:
                 self.plans = []
             case facts.Briefed() if all(name in self.items["train"] for name in fact.scenarios):
                 self.briefs[fact.index] = fact
-                results = map(self.history.by_slot.get, [*fact.slots, *fact.examples])
-                self.statistics.times_shown.update(scored.item for scored in results if scored)
+                self.statistics.times_shown.update(one.item for one in self.history.at([*fact.slots, *fact.examples]))
             case facts.Written():
                 self.lineage.add(fact.candidate, fact.parent, [*fact.shown, *self._shown_on_request])
             case facts.WentBack():

@@ -3,47 +3,35 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from curricle.core.errors import InputError, OverBudget
 from curricle.core.items import some
-from curricle.core.records import SEED, Harness, Setup
+from curricle.core.records import SEED, Harness
 from curricle.core.secrets import redact
 from curricle.curriculum import facts
 from curricle.curriculum.acceptance import Acceptance
-from curricle.curriculum.allocation import Allocation
+from curricle.curriculum.briefs import Briefs
 from curricle.curriculum.candidates import find_candidate
 from curricle.curriculum.interface import Brief, Failure, Patch
 from curricle.curriculum.patches import candidate_id
-from curricle.curriculum.recorder import Recorder
+from curricle.curriculum.run import Part, Run
 from curricle.curriculum.selection import Selection
-from curricle.curriculum.triage import Triage
-from curricle.execution.ledger import Ledger
 
 FINISHED_BY_HAND = "The search was finished by hand."
 _GUESSED_BRIEFS = 2  # The price of a brief is guessed at first. The guess counts as this many real ones.
 
 
-class Steering:
+class Steering(Part):
     """Each action checks its arguments before it records anything."""
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        ledger: Ledger,
-        setup: Setup,
-        triage: Triage,
-        allocation: Allocation,
-        selection: Selection,
-        acceptance: Acceptance,
-    ) -> None:
-        self._recorder, self._state, self._ledger, self._setup = recorder, recorder.state, ledger, setup
-        self._triage, self._allocation, self._selection, self._acceptance = triage, allocation, selection, acceptance
+    def __init__(self, run: Run, selection: Selection, acceptance: Acceptance) -> None:
+        super().__init__(run)
+        self._selection, self._acceptance = selection, acceptance
 
     def is_new(self, harness: Harness) -> bool:
         """Whether the run has yet to judge it. Raises if it has, and cannot afford to."""
         was_entered = (one.candidate for one in self._state.statistics.attempts if not one.scenarios)
-        if harness == self._setup.seed or candidate_id(harness) in {*self._state.kept, *was_entered}:
+        if harness == self._run.setup.seed or candidate_id(harness) in {*self._state.kept, *was_entered}:
             return False
         self._require_room()
         return True
@@ -51,7 +39,7 @@ class Steering:
     def enter(self, harness: Harness) -> None:
         """Judge a hand edit, as a child of the winner so far."""
         state, name = self._state, candidate_id(harness)
-        self._recorder.add(facts.Reopened())
+        self._run.add(facts.Reopened())
         parent = state.lineage.parent(name) if name in state.lineage else None
         if parent and parent not in state.kept:
             raise InputError(f"That harness is {name}, which was built on the dropped {parent}. Keep that one first.")
@@ -70,7 +58,7 @@ class Steering:
             except OverBudget:
                 raise InputError(f"The budget ran out while {name} was being checked. Raise it.") from None
         said = _with_reason("it was kept by hand", reason)
-        self._recorder.add(facts.KeptByHand(name, said, self._ledger.budget.spent))
+        self._run.add(facts.KeptByHand(name, said, self._ledger.budget.spent))
         self._tell_overruled(name, [name], f"{said}; when checked, {check}" if check else said, accepted=True)
 
     def drop(self, given: str, reason: str) -> None:
@@ -80,7 +68,7 @@ class Steering:
         if name not in state.kept:
             raise InputError(f"{name} is not kept, so there is nothing to drop.")
         heirs, said = state.heirs(name), _with_reason(f"{name} was dropped by hand", reason)
-        self._recorder.add(facts.DroppedByHand(name, said))
+        self._run.add(facts.DroppedByHand(name, said))
         self._tell_overruled(name, heirs, said, accepted=False)
 
     def pin(self, scenario: str, *, undo: bool) -> None:
@@ -89,9 +77,9 @@ class Steering:
             raise InputError(f"{scenario!r} is not pinned.")
         if not undo and scenario not in state.items["train"]:
             raise InputError(f"The search has no training scenario {scenario!r}. Give an id that a brief shows.")
-        self._recorder.add(facts.Pinned(scenario, not undo))
+        self._run.add(facts.Pinned(scenario, not undo))
         reason = f"{'any' if undo else 'no'} later patch may break {scenario!r}"
-        self._recorder.tell("pinned", scenario=scenario, pinned=not undo, reason=reason, judge="manual")
+        self._run.tell("pinned", scenario=scenario, pinned=not undo, reason=reason, judge="manual")
 
     def show_failures(self, brief: Brief | None, pattern: str | None) -> list[Failure]:
         """One for each scenario, with those that the brief's parent still fails first."""
@@ -104,18 +92,13 @@ class Steering:
         if not found:
             problem = f"{wanted!r} names no single pattern" if wanted else "This brief is aimed at no pattern"
             raise InputError(f"{problem}. Give one of {some([arm.id for arm in arms])}.")
-        arm, items = found[0], {item.id: item for item in self._setup.train}
+        arm, briefs = found[0], Briefs(self._run)
         failing = history.standing(brief.parent_id).failing[arm.id]
         latest = {one.item: one for one in history.by_pattern[arm.id].values() if history.failed(one)} | failing
-        self._recorder.add(facts.Shown(list(latest)))
-        self._recorder.tell("shown", arm=arm.id, scenarios=list(latest), judge="manual")
+        self._run.add(facts.Shown(list(latest)))
+        self._run.tell("shown", arm=arm.id, scenarios=list(latest), judge="manual")
         return [
-            Failure(
-                replace(items[name], input=redact(items[name].input)),
-                self._ledger.read(latest[name].slot),
-                self._triage.label(latest[name]),
-                name in failing,
-            )
+            Failure(**vars(briefs.example(latest[name])), still_failing=name in failing)
             for name in sorted(latest, key=lambda name: name not in failing)
         ]
 
@@ -138,13 +121,13 @@ class Steering:
         if budget.left < least:
             raise InputError(
                 f"Too few rollouts are left to judge that harness. Raise the budget to at least "
-                f"{budget.spent + least}, or better {budget.spent + least + 2 * len(self._setup.validation)}."
+                f"{budget.spent + least}, or better {budget.spent + least + 2 * len(self._run.setup.validation)}."
             )
 
     def _tell_overruled(self, name: str, affected: list[str], reason: str, *, accepted: bool) -> None:
-        self._triage.note_statuses(self._triage.arms(self._state.parent))
+        self._triage.note_statuses(self._state.parent)
         decision = {"candidate": name, "accepted": accepted, "affected": affected, "reason": reason}
-        self._recorder.tell("overruled", **decision, builds_on=self._state.parent, judge="manual")
+        self._run.tell("overruled", **decision, builds_on=self._state.parent, judge="manual")
 
 
 def _with_reason(action: str, reason: str) -> str:

@@ -32,10 +32,6 @@ class Triage:
         self._arms: tuple[object, list[Arm]] = (None, [])
         self._retag(book.registry.evidence)
 
-    @property
-    def categories(self) -> dict[str, str]:
-        return {name: item.category for name, item in self._scenarios.items()}
-
     def file(self, results: Sequence[Scored], rollouts: Mapping[str, Rollout] = {}) -> None:
         """Give each failure a pattern, and note which patterns these rollouts did and did not show."""
         history, step = self._history, self._state.step
@@ -98,8 +94,8 @@ class Triage:
                 tagged[pattern].append(scenario)
         return self._state.statistics.arms(parent, self.book.patterns(), down, life_cycle.status, tagged)
 
-    def note_statuses(self, arms: Sequence[Arm]) -> None:
-        for arm in arms:
+    def note_statuses(self, parent: str) -> None:
+        for arm in self.arms(parent):
             self.book.set_status(arm.id, self._state.step, arm.status)
 
     def described(self, arm: Arm) -> Arm:

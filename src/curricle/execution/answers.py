@@ -10,7 +10,7 @@ from curricle.core.errors import CurricleError, InputError
 from curricle.core.items import as_tags, as_text, plain_value
 from curricle.core.outages import Fault, classify, labelled
 from curricle.core.records import Rollout
-from curricle.execution.terms import Terms
+from curricle.execution.budget import Terms
 
 
 @dataclass(frozen=True)

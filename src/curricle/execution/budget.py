@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import sys
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from curricle.core.arguments import check_number
 from curricle.core.errors import OverBudget
-from curricle.execution.terms import Terms
 from curricle.store.journal import StoredJournal
 from curricle.store.rollouts import Charge
 
@@ -21,6 +21,23 @@ _RARE = 0.05  # The share of calls, the dearest, that planning does not reckon w
 _CUSHION = 0.05  # The most of a dollar ceiling that is kept back for a rare dear rollout.
 _TEST_SHARE = 0.5  # The most of a dollar ceiling that is kept back for the test.
 _TEST_MARGIN = 1.25  # Where prices vary, the test's may be this much above the mean so far.
+
+
+class Terms(Protocol):
+    """The settings that paying depends on."""
+
+    @property
+    def score_range(self) -> tuple[float, float]: ...
+    @property
+    def usd_per_rollout(self) -> float | None: ...
+    @property
+    def usd_per_patch(self) -> float | None: ...
+    @property
+    def outage_retries(self) -> int: ...
+    @property
+    def outage_wait(self) -> float: ...
+    @property
+    def is_outage(self) -> Callable[[BaseException], bool | None] | None: ...
 
 
 @dataclass(frozen=True)

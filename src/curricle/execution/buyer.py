@@ -17,8 +17,8 @@ from curricle.core.retries import retried
 from curricle.core.secrets import redact
 from curricle.execution.answers import Unfinished, checked
 from curricle.execution.batches import Batch
+from curricle.execution.budget import Terms
 from curricle.execution.tally import Tally, probe_slot
-from curricle.execution.terms import Terms
 from curricle.store.database import storable
 from curricle.store.rollouts import PROBE, Recorded, Request
 

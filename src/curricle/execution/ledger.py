@@ -10,14 +10,14 @@ from typing import Any
 from curricle.core.errors import InputError
 from curricle.core.items import splits
 from curricle.core.records import SEED, Harness, Item, Rollout, Runner, Scored, Setup, Split, digest
-from curricle.execution.budget import Limits
+from curricle.execution.budget import Limits, Terms
 from curricle.execution.buyer import Buyer
 from curricle.execution.tally import Tally, probe_slot
-from curricle.execution.terms import Terms
+from curricle.store import summaries
 from curricle.store.candidates import CandidateTable
 from curricle.store.database import Database
 from curricle.store.journal import StoredJournal
-from curricle.store.rollouts import PROBE, Recorded, Request, RolloutTable, cost_of_tests
+from curricle.store.rollouts import PROBE, Recorded, Request, RolloutTable
 
 _CALLS = "metric calls"
 
@@ -46,14 +46,6 @@ class Ledger:
         self._asked: set[str] = set()
         self._settled: dict[str, Any] = {"rollouts": 0, "journal": 0}
 
-    @property
-    def test_rollouts(self) -> int:
-        return cost_of_tests(self.database)[0]
-
-    @property
-    def test_usd(self) -> float:
-        return cost_of_tests(self.database)[1]
-
     def resume(self, setup: Setup) -> None:
         """Count everything up to the last `settle`. What was paid for since then waits to be asked for again."""
         self._settled = self.database.meta("settled") or self._settled
@@ -62,7 +54,7 @@ class Ledger:
         self.budget.add_calls(sum(self.journal.values(_CALLS)))
         self.budget.test_rollouts = 2 * setup.test_repeats * len(setup.test)
         self.candidates = CandidateTable(self.database, setup.seed)
-        self.harnesses.update((name, self.candidates.harness(name)) for name in self.table.candidates())
+        self.harnesses.update((name, self.candidates.harness(name)) for name in summaries.candidates(self.database))
         for split, items in splits(setup).items():
             self._buyer.know(split, items)
 

@@ -19,20 +19,14 @@ _SHAPE = 'Give a number, or an object such as {"score": 1, "feedback": "..."}.'
 
 
 @dataclass(frozen=True)
-class Blame:
-    """Whether an error is the infrastructure's. The expressions are searched for in its text, `failures` first."""
-
-    outages: tuple[str, ...] = ()
-    failures: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class UserRollout:
     """Can be pickled, so that any executor can run it."""
 
     call: Function | Command
-    blame: Blame
     lowest_score: float = 0.0
+    outages: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+    """Expressions that say whose fault an error is. They are searched for in its text, `failures` first."""
 
     def __call__(self, harness: Harness, item: Item) -> Rollout:
         reply = self._ask(harness, item)
@@ -40,8 +34,8 @@ class UserRollout:
             reply = self._ask(harness, item)
         if reply.problem is None:
             return _as_rollout(reply.value, item)
-        certain = _matches(self.blame.failures, reply.detail)
-        if not certain and (reply.problem == "outage" or _matches(self.blame.outages, reply.detail)):
+        certain = _matches(self.failures, reply.detail)
+        if not certain and (reply.problem == "outage" or _matches(self.outages, reply.detail)):
             return Rollout(None, reply.detail)
         kind = Unfinished if reply.problem == "timeout" else Crashed
         return kind(self.lowest_score, reply.detail, certain=certain)

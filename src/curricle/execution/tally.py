@@ -7,8 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
 from curricle.core.records import Rollout, Split
-from curricle.execution.budget import Budget, Limits
-from curricle.execution.terms import Terms
+from curricle.execution.budget import Budget, Limits, Terms
 from curricle.store.journal import StoredJournal
 from curricle.store.rollouts import PROBE, Charge, Recorded, Request, RolloutTable
 

@@ -30,9 +30,8 @@ from curricle.project.project import open_project
 from curricle.project.run import project_run_folder, run_folder, stopping_if_broken
 from curricle.report.export import Row, as_csv, as_json_lines
 from curricle.report.files import writing
-from curricle.store import evaluations
+from curricle.store import inputs
 from curricle.store.database import Database
-from curricle.store.inputs import has_scores
 from curricle.store.rollouts import Recorded
 
 _FOLDER = "evals"
@@ -99,14 +98,14 @@ def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], Non
             raise InputError(f"{path} has no test tasks. Add some under [tasks], or give --split validation.")
         store = run_dir / _FOLDER / f"{split}-{digest([setup.seed, settings.score_range], 12)}"
         with Database.write(store, "search") as database:
-            evaluations.keep_items(database, split, items)
+            inputs.set_evaluated_items(database, split, items)
             rollouts_before, usd_before = _keep_what_stands(database, setup, settings, request)
-            is_watched = config.rollout.stop_if_broken and not has_scores(database)
+            is_watched = config.rollout.stop_if_broken and not inputs.has_scores(database)
         with stopping_if_broken(setup, store, is_watched) as setup, Database.write(store, "search") as database:
             ledger = _ledger(database, setup, settings)
             reused = sum(ledger.has(SEED, item, split, repeat) for item in items for repeat in range(repeats))
             on_progress(0, total := len(items) * repeats - reused)
-            ledger.on_progress = lambda _: on_progress(evaluations.totals(database)[0] - rollouts_before, total)
+            ledger.on_progress = lambda _: on_progress(inputs.totals(database)[0] - rollouts_before, total)
             passes = [ledger.run(SEED, items, split, "eval") for _ in range(repeats)]
             runs = list(zip(items, zip(*passes, strict=True), strict=True))
             if request.output:
@@ -114,7 +113,7 @@ def evaluate(path: Path, request: Request, on_progress: Callable[[int, int], Non
             if patterns:
                 _group(_trials(ledger, runs, candidate_id(setup.seed)), patterns, settings)
             database.set_meta("finished", True)
-            rollouts, usd = evaluations.totals(database)
+            rollouts, usd = inputs.totals(database)
     return Evaluation(
         tasks=len(items),
         score=_score(runs),
@@ -162,16 +161,16 @@ def _ledger(database: Database, setup: Setup, settings: Settings) -> Ledger:
 
 def _keep_what_stands(database: Database, setup: Setup, settings: Settings, request: Request) -> tuple[int, float]:
     """Drop the stored scores, unless they are wanted and the rollout is unchanged. Returns the totals so far."""
-    is_wanted = has_scores(database) and not request.fresh and (request.reuse or not database.meta("finished"))
-    before = evaluations.totals(database)
+    is_wanted = inputs.has_scores(database) and not request.fresh and (request.reuse or not database.meta("finished"))
+    before = inputs.totals(database)
     if is_wanted and (edited := recheck.edited_parts(database, setup)):
         logging.getLogger(__name__).warning("The rollout has been edited (%s), so all tasks run again.", some(edited))
     elif is_wanted and not recheck.why_scores_fell(_ledger(database, setup, settings), setup):
         database.set_meta("finished", False)
         return before
-    rollouts, usd = evaluations.totals(database)
+    rollouts, usd = inputs.totals(database)
     with database.transaction():
-        evaluations.forget_rollouts(database)
+        inputs.forget_rollouts(database)
         recheck.note_evaluator(database, setup)
         database.set_meta("finished", False)
     return before[0] - rollouts, before[1] - usd

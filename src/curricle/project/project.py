@@ -22,7 +22,7 @@ from curricle.execution.folders import is_clutter, read_harness, unwritable
 from curricle.execution.loading import describe, load_callable
 from curricle.execution.pool import PoolRunner, RunOne
 from curricle.execution.process import interrupt_all
-from curricle.execution.rollouts import Blame, UserRollout
+from curricle.execution.rollouts import UserRollout
 from curricle.project.config import Config, PatchTable, RolloutTable
 from curricle.project.evaluator import evaluator_parts
 from curricle.project.proposers import CommandPatch, FunctionPatch, Reflection, Watched, editable
@@ -58,8 +58,8 @@ def open_project(
         else:
             assert seed is not None and config.tasks is not None
             splits = read_splits(config.tasks, folder, run_dirs)
-            blame = Blame(tuple(rollout.outages), tuple(rollout.failures))
-            run_one = UserRollout(_rollout_call(rollout, folder, stack), blame, lowest_score)
+            call = _rollout_call(rollout, folder, stack)
+            run_one = UserRollout(call, lowest_score, tuple(rollout.outages), tuple(rollout.failures))
             setup = Setup(
                 seed, splits["train"], splits["validation"], splits["test"], PoolRunner(run_one, DEFAULT_CONCURRENCY)
             )

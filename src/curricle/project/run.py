@@ -14,7 +14,7 @@ from pathlib import Path
 from curricle.core.errors import InputError, StoreError
 from curricle.core.records import Event, Harness, Item, Rollout, Setup, Split, digest
 from curricle.curriculum.interface import Result
-from curricle.curriculum.loop import optimize
+from curricle.curriculum.loop import run_to_end
 from curricle.curriculum.patches import Propose
 from curricle.curriculum.search import Search
 from curricle.curriculum.settings import Settings
@@ -76,16 +76,8 @@ def run_project(
     """`by_hand` is the folder of a harness that joins the run as a candidate."""
     edited = read_harness_folder(by_hand) if by_hand else None
     with open_run(path, on_event, rollouts, usd) as run:
-        result = optimize(
-            run.setup,
-            run.propose,
-            settings=run.settings,
-            max_rollouts=run.limits.rollouts,
-            max_usd=run.limits.usd,
-            run_dir=run.run_dir,
-            on_event=run.on_event,
-            by_hand=edited,
-        )
+        with run.search() as search:
+            result = run_to_end(search, run.propose, edited)
         return run.finish(result)
 
 

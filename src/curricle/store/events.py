@@ -1,10 +1,11 @@
-"""The run's account of its decisions, for people to read."""
+"""A run's decisions: as events, for people to read, and as the facts that its state is built from."""
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from curricle.core.records import Event
 from curricle.store.database import Database, to_json
@@ -29,3 +30,15 @@ def supersede_events(database: Database) -> None:
 def read_events(database: Database) -> Iterator[Event]:
     for row in database.stream("SELECT * FROM events WHERE NOT superseded ORDER BY id"):
         yield Event(row["step"], row["kind"], json.loads(row["data"]), row["rollouts"], row["usd"])
+
+
+def add_facts(database: Database, facts: Iterable[tuple[int, str, Mapping[str, Any]]]) -> None:
+    """Each is a step, a kind and its fields."""
+    database.many(
+        "INSERT INTO facts VALUES (NULL, ?, ?, ?)", [(step, kind, to_json(data)) for step, kind, data in facts]
+    )
+
+
+def read_facts(database: Database) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    for step, kind, data in database.stream("SELECT step, kind, data FROM facts ORDER BY id"):
+        yield step, kind, json.loads(data)

@@ -1,27 +1,24 @@
-"""A run's items, and restarting its search without losing its rollouts."""
+"""The items of a search or of a `curricle eval`, and what is kept when either starts again."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from curricle.core.items import fingerprint
+from curricle.core.records import Item, Split
 from curricle.store import patterns
-from curricle.store.database import Database
+from curricle.store.database import Database, storable
 from curricle.store.events import supersede_events
 
 ItemRow = tuple[str, str, int, str, str, str]
 """A split, id, position, fingerprint, input and category."""
 
 
-class StoredItem(NamedTuple):
-    split: str
-    id: str
-    fingerprint: str
-    removed: bool
-
-
-def items(database: Database) -> list[StoredItem]:
-    return [StoredItem(*row) for row in database.query(f"SELECT {', '.join(StoredItem._fields)} FROM items")]
+def fingerprints(database: Database, *, with_removed: bool) -> dict[tuple[str, str], str]:
+    """By split and id."""
+    rows = database.query("SELECT split, id, fingerprint, removed FROM items")
+    return {(split, name): content for split, name, content, removed in rows if with_removed or not removed}
 
 
 def set_items(database: Database, rows: Sequence[ItemRow]) -> None:
@@ -55,3 +52,29 @@ def rescale(database: Database, earlier: Sequence[float], now: Sequence[float]) 
     start_again(database, keep_items=True)
     patterns.clear(database, *patterns.TABLES)
     database.query("DELETE FROM meta WHERE key IN ('pattern_sample', 'pattern_fit')")
+
+
+def set_evaluated_items(database: Database, split: Split, items: Sequence[Item]) -> None:
+    """The rollouts of one that has been edited go, and so do outages, which are tried again."""
+    rows = [(split, storable(item.id), position, fingerprint(item)) for position, item in enumerate(items)]
+    with database.transaction():
+        before = {row[0]: row[1] for row in database.query("SELECT id, fingerprint FROM items")}
+        edited = json.dumps([name for _, name, _, content in rows if before.get(name, content) != content])
+        database.query("DELETE FROM rollouts WHERE score IS NULL OR item IN (SELECT value FROM json_each(?))", [edited])
+        database.query("DELETE FROM journal")
+        database.many(
+            "INSERT OR REPLACE INTO items (split, id, position, fingerprint, input) VALUES (?, ?, ?, ?, '')", rows
+        )
+
+
+def forget_rollouts(database: Database) -> None:
+    with database.transaction():
+        database.query("DELETE FROM texts WHERE hash IN (SELECT trace FROM rollouts)")
+        database.query("DELETE FROM rollouts")
+        database.query("DELETE FROM journal")
+
+
+def totals(database: Database) -> tuple[int, float]:
+    """The rollouts in the store, and their price."""
+    count, usd = database.query("SELECT count(*), total(usd) FROM rollouts")[0]
+    return count, usd

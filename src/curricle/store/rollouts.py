@@ -123,10 +123,6 @@ class RolloutTable:
     def last_time(self) -> float:
         return float(self._database.query("SELECT coalesce(max(time), 0) FROM rollouts")[0][0])
 
-    def candidates(self) -> dict[str, str | None]:
-        """Each with its parent, oldest first."""
-        return dict(map(tuple, self._database.query("SELECT id, parent FROM candidates ORDER BY rowid")))
-
     def latest(self) -> dict[str, int]:
         """The numbers of the last rollout and the last journal entry."""
         [row] = self._database.query("SELECT (SELECT max(id) FROM rollouts), (SELECT max(rowid) FROM journal)")

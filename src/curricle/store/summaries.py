@@ -1,4 +1,4 @@
-"""What the report, `status` and the export read from a run."""
+"""What the report, `status`, `compare` and the export read from a run."""
 
 from __future__ import annotations
 
@@ -76,6 +76,18 @@ def scores(database: Database, split: Split) -> Scores:
     for item, candidate, score in database.stream(sql, [split]):
         found[item][candidate].append(score)
     return found
+
+
+def scores_by_task(database: Database, candidate: str, split: Split) -> dict[str, list[float | None]]:
+    """One score per request. None is an outage that no retry made good."""
+    sql = (
+        "SELECT item, max(score) FROM standing_rollouts WHERE candidate = ? AND split = ?"
+        " GROUP BY slot ORDER BY min(id)"
+    )
+    scores: dict[str, list[float | None]] = {}
+    for task, score in database.stream(sql, [candidate, split]):
+        scores.setdefault(task, []).append(score)
+    return scores
 
 
 def worst_feedback(database: Database, split: Split, candidate: str) -> dict[str, str]:

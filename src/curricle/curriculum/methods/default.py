@@ -72,9 +72,9 @@ class DefaultPlanner(Planner):
             named = manual.pattern and self._triage.book.resolve(manual.pattern)
             asked |= {arm.id for arm in arms if (arm.id == named if named else arm.failing)}
         if rated:
-            self._recorder.add(facts.Rated({name: [*vars(rating).values()] for name, rating in rated.items()}))
+            self._run.add(facts.Rated({name: [*vars(rating).values()] for name, rating in rated.items()}))
         if asked:
-            self._recorder.add(facts.Pardoned(sorted(asked)))
+            self._run.add(facts.Pardoned(sorted(asked)))
         return asked
 
     def _is_live(self, arm: Arm) -> bool:

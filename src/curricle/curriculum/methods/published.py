@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from curricle.bandit.arms import Arm, Decision
-from curricle.bandit.orders import ORDERS
+from curricle.bandit.published import ORDERS
 from curricle.core.errors import InputError, OverBudget
 from curricle.core.records import SEED
 from curricle.curriculum import facts
@@ -43,7 +43,7 @@ class PublishedPlanner(_PatchesAnyFailure):
             decision = Decision("pull", f"no scenario is left to draw, although {decision.reason}", decision.judge)
         chosen, odds = self._choose(situation, manual, most)
         for arm in chosen:
-            scenarios = self._recorder.random(arm.id).sample(arm.scenarios, min(size, len(arm.scenarios)))
+            scenarios = self._run.random(arm.id).sample(arm.scenarios, min(size, len(arm.scenarios)))
             self._announce(parent, decision, arms, scenarios, arm=arm, odds=odds)
 
     def _start_epoch(self, arms: Sequence[Arm]) -> None:
@@ -53,7 +53,7 @@ class PublishedPlanner(_PatchesAnyFailure):
         if {arm.id for arm in arms} <= set(map(self._triage.book.resolve, state.pulled_since_empty)):
             taken = {scenario for arm in arms for scenario in arm.scenarios}
             free = state.usable("train", (name for name in state.items["train"] if name not in taken))
-            self._recorder.add(facts.Refilled(self._recorder.random("pool").sample(free, len(free))))
+            self._run.add(facts.Refilled(self._run.random("pool").sample(free, len(free))))
 
 
 class OrderedPlanner(_PatchesAnyFailure):
@@ -63,10 +63,10 @@ class OrderedPlanner(_PatchesAnyFailure):
         state, order, most = self._state, self._settings.order, self._batches_that_fit()
         usable = state.usable("train", state.items["train"])
         if order != "shuffled" and not state.epoch and (unseen := state.usable("train", state.unseen)):
-            self._recorder.add(facts.Planned(SEED, "order", None, unseen, unseen, "to sort the scenarios"))
+            self._run.add(facts.Planned(SEED, "order", None, unseen, unseen, "to sort the scenarios"))
             return
         if not state.usable("train", state.queue):
-            self._start_pass(self._recorder.random("order").sample(usable, len(usable)))
+            self._start_pass(self._run.random("order").sample(usable, len(usable)))
         decision = Decision("draw", f"these come next in pass {state.epoch} of the fixed order")
         self._draw(parent, decision, arms, state.usable("train", state.queue)[: most * self._settings.batch_size])
 
@@ -76,7 +76,8 @@ class OrderedPlanner(_PatchesAnyFailure):
             raise NothingLeft(_ALL_PASS)
         first = {name: results[0] for name, results in state.history.by_scenario.items() if order != "shuffled"}
         scores = {name: scored.score for name, scored in first.items() if scored.candidate == SEED}
-        queue = list((order if callable(order) else ORDERS[str(order)])(usable, self._triage.categories, scores))
+        categories = {name: item.category for name, item in self._run.items["train"].items()}
+        queue = list((order if callable(order) else ORDERS[str(order)])(usable, categories, scores))
         if not queue or not set(queue) <= set(usable) or len(set(queue)) < len(queue):
             raise InputError(f"The order gave {queue!r:.80}. Return some of the scenarios given, each once.")
-        self._recorder.add(facts.Refilled(queue))
+        self._run.add(facts.Refilled(queue))

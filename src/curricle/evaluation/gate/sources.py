@@ -16,10 +16,9 @@ from curricle.readers.table_tools import CURRICLE
 from curricle.readers.text import suffix_of
 from curricle.readers.traces import read_traces
 from curricle.readers.values import is_score, quote
-from curricle.store.comparisons import scores_by_task
 from curricle.store.database import FILE_NAME, Database
 from curricle.store.events import read_events
-from curricle.store.summaries import is_test_held_out
+from curricle.store.summaries import is_test_held_out, scores_by_task
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from curricle.core.errors import InputError
 from curricle.core.items import fingerprint, splits
 from curricle.core.records import SEED, Event, Harness, Setup, digest
 from curricle.curriculum.held_out import paired_test
+from curricle.curriculum.identity import check_search
 from curricle.curriculum.loop import optimize
 from curricle.curriculum.patches import candidate_id
-from curricle.curriculum.preflight import check_search
 from curricle.curriculum.recheck import WRITTEN_AT
 from curricle.execution.budget import Limits
 from curricle.execution.folders import unwritable, write_harness
