@@ -167,7 +167,7 @@ class _Jumps:
     def levels(self, precision: Floats, weighted: Floats) -> tuple[Floats, Floats]:
         """Their posterior, given what the scores say."""
         prior, means = self._prior()
-        covariance = np.linalg.solve(np.eye(len(prior)) + prior @ precision, prior)
+        covariance = np.linalg.solve(np.eye(len(prior)) + prior @ precision, prior).astype(float)
         return means + covariance @ (weighted - precision @ means), covariance
 
     def refine(self, precision: Floats, weighted: Floats, kernel: Floats) -> None:
