@@ -59,9 +59,10 @@ class Checks(Part):
             cured = [name for name in cured if again.get(("train", name), 1) > before[name].score + SAME]
         return cured
 
-    def check(self, candidate: str, parent: str) -> Check:
+    def check(self, candidate: str, parent: str, *, needs_support: bool) -> Check:
         """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
-        while a wrong verdict would cost more than the rollouts.
+        while a wrong verdict would cost more than the rollouts. A harmless patch that `needs_support` to beat the seed,
+        and has mended no failure yet, is tried on more of them.
         """
         allocation, without = self._allocation, self._settings.without
         evidence = self._state.evidence
@@ -83,6 +84,9 @@ class Checks(Part):
             estimates = self._state.estimates(candidate)
             if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
                 break
+        if needs_support and share and not (check.mended or check.has_fallen or check.is_lost):
+            after = self._score(candidate, failures[: min(size, self.room)], "regression")
+            self._count(check, candidate, parent, before, after, confirm=False)
         return check
 
     def broken_pin(self, candidate: str, parent: str) -> str | None:

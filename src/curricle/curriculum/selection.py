@@ -37,14 +37,13 @@ class ByEvidence(Part):
 
     def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
         """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
-        check = Checks(self._run).check(candidate, parent)
+        check = Checks(self._run).check(candidate, parent, needs_support=self.winner() == SEED)
         if check.is_lost:
             return False, str(check)
         self._validate([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
-        # Under noise a cure may be luck, so the patch must be ahead on what it was not shown.
-        return gain.mean > 0 or not (check.has_fallen or self._state.evidence.is_noisy), said
+        return not check.has_fallen or gain.mean > 0, said
 
     def parent(self) -> str:
         """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""

@@ -21,8 +21,7 @@ _AGREEMENTS = 16  # Repeats that must all agree before scores count as free of n
 _TRIES = 2  # A candidate is no longer sent to a task where its outages lead its scores by this many.
 _ROUNDING = 1e-6
 _SIMILAR = 0.5  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
-
-_NOISE = 0.5  # Until there are repeats, the part of the differences on a task that is put down to noise.
+_NOISE = 0.25  # Until there are repeats, the part of the scores' variance that is put down to noise.
 _FLOOR = 0.5  # Of the mean weight, added to each. A candidate unlike the others differs where they all agree.
 _SWEEPS = 4
 
@@ -108,13 +107,10 @@ class Rounds:
             return 0
         return self._pay(candidate, tasks, self.table.run(candidate, tasks))
 
-    @property
-    def _has_scores(self) -> bool:
-        return any(map(len, self._cells))
-
     def _fit(self, expected_gains: dict[int, model.Normal]) -> model.Posterior:
         (cells, scatter), size = self._all_cells(), self.table.size
-        noise = 0.0 if self.noisy is False else self._noise(cells, scatter)
+        repeats, guess = float((cells.repeats - 1).sum()), _NOISE * self.spread**2
+        noise = 0.0 if self.noisy is False else model.noise_variance(scatter, repeats, guess)
         parents = [row.parent for row in self.table.rows]
         posterior = model.fit(parents, cells, noise, pool=size, expected_gains=expected_gains, sweeps=_SWEEPS)
         for candidate, own in enumerate(self._cells if self.noisy is False else ()):
@@ -122,13 +118,6 @@ class Rounds:
                 posterior.means[candidate] = own[:, 1].mean()
                 posterior.covariance[candidate] = posterior.covariance[:, candidate] = 0
         return posterior
-
-    def _noise(self, cells: model.Cells, scatter: float) -> float:
-        centred = np.concatenate([[], *(one[:, 1] - one[:, 1].mean() for one in self._cells if len(one))])
-        counts, sums, squares = (np.bincount(cells.items, centred**n, self.table.size) for n in range(3))
-        within = (squares - sums**2 / np.maximum(counts, 1)).sum() + self.spread**2 / 2
-        guess = _NOISE * within / (np.maximum(counts - 1, 0).sum() + 1)
-        return model.noise_variance(scatter, float((cells.repeats - 1).sum()), guess)
 
     def _all_cells(self) -> tuple[model.Cells, float]:
         tasks, means, repeats, scatter = np.concatenate(self._cells).T
@@ -138,7 +127,7 @@ class Rounds:
     def _disagreement(self, candidate: int) -> Floats:
         """For each task, how much the scores of candidates like this one vary, as Task-CoEvolve weighs it."""
         spread = self.spread
-        if not self._has_scores:
+        if not any(map(len, self._cells)):
             return np.ones(self.table.size)
         cells, levels = self._all_cells()[0], self.posterior().means
         distances = np.abs(levels - levels[candidate])[cells.candidates] / (_SIMILAR * spread)
