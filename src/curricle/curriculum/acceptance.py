@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
@@ -19,7 +18,7 @@ from curricle.curriculum.patches import candidate_id, short_diff
 from curricle.curriculum.run import Part, Run
 from curricle.curriculum.selection import Selection
 
-_LUCK = 0.2  # A cure that luck alone would give more often than this does not count.
+_STEADY = 0.8  # Under noise, the cure of failures that come back less often than this may be luck.
 _NO_PATCH = "the optimizer offered no patch"
 _UNCHANGED = "it changed nothing"
 _REPEATED = "the same harness has been tried before"
@@ -70,7 +69,9 @@ class Acceptance(Part):
         else:
             cure, reason = _improvement(before, after)
         attempt = replace(attempt, cure=cure, reason=reason)
-        return self._put_on_record(brief, patch, self._admit(attempt, brief.parent) if cure else attempt, before, after)
+        return self._put_on_record(
+            brief, patch, self._admit(attempt, brief.parent, brief.arm) if cure else attempt, before, after
+        )
 
     def judge_without_batch(self, patch: Patch, parent: str, shown: Sequence[str] = ()) -> Verdict:
         """For an edit by hand, or a patch whose batch has lost its scores. It is checked like any other."""
@@ -86,26 +87,22 @@ class Acceptance(Part):
     def _cure(
         self, candidate: str, brief: facts.Briefed, batch: Sequence[str], examples: Sequence[Scored]
     ) -> tuple[float, str]:
-        """The share that it mended, or 0 if luck would do as much. Without noise, a few more failures may be tried."""
-        parent, arm = brief.parent, self._triage.arm(brief.parent, brief.arm)
+        """The share that it mended. Without noise, a few more failures may be tried."""
+        parent = brief.parent
         cured, tried = self._checks.cures(candidate, parent, batch), len(batch)
         if not cured and not self._state.evidence.is_noisy:
             more = [scored.item for scored in examples if scored.candidate == parent and self._history.failed(scored)]
             room = min(self._settings.batch_size, self._checks.room)
             extra = [scored.item for scored in self._run.train(candidate, more[:room], "patch")]
             cured, tried = self._checks.cures(candidate, parent, extra), tried + len(extra)
-        said = f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
-        luck = (1 - arm.persistence) ** 2 if arm and self._state.evidence.is_noisy else 0
-        by_luck = sum(math.comb(tried, n) * luck**n * (1 - luck) ** (tried - n) for n in range(len(cured), tried + 1))
-        if cured and by_luck > _LUCK:
-            return 0.0, f"{said}, but such failures often go by luck"
-        return len(cured) / tried, said
+        return len(cured) / tried, f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
 
-    def _admit(self, attempt: Attempt, parent: str) -> Attempt:
+    def _admit(self, attempt: Attempt, parent: str, pattern: str | None = None) -> Attempt:
         candidate = attempt.candidate or ""
         if broken := self._checks.broken_pin(candidate, parent):
             return replace(attempt, reason=f"{attempt.reason}; {broken}")
-        is_kept, said = self._selection.admit(candidate, parent)
+        arm = self._triage.arm(parent, pattern) if self._state.evidence.is_noisy else None
+        is_kept, said = self._selection.admit(candidate, parent, may_be_luck=bool(arm and arm.persistence < _STEADY))
         before, failed = self._history.by_candidate[parent], self._history.failed
         results = self._history.by_candidate[candidate].items()
         return replace(

@@ -126,6 +126,11 @@ class Allocation:
         return self.budget.room(max(len(self._state.briefs) - 1, 0) * self.patch_rollouts)
 
     @property
+    def surplus(self) -> int:
+        """For each patch still to come, the rollouts beyond what judging it is likely to take."""
+        return int(self.spare / max(self.patches_left, 1) - self.patch_rollouts - self.check_size / 2)
+
+    @property
     def patches_left(self) -> float:
         patch, rollout = self.budget.patch_price, self.budget.rollout_price
         cost = _PATCH_IN_ROLLOUTS if not patch.known or (patch.mean and not rollout.typical) else patch.mean

@@ -35,7 +35,7 @@ class ByEvidence(Part):
         tasks = list(dict.fromkeys([*pinned, *self._state.task_order]))
         self._run.score(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
-    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
+    def admit(self, candidate: str, parent: str, *, may_be_luck: bool = False) -> tuple[bool, str]:
         """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
         check = Checks(self._run).check(candidate, parent, needs_support=self.winner() == SEED)
         if check.is_lost:
@@ -43,7 +43,7 @@ class ByEvidence(Part):
         self._validate([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
-        return not check.has_fallen or gain.mean > 0, said
+        return gain.mean > 0 or not (check.has_fallen or may_be_luck), said
 
     def parent(self) -> str:
         """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""
@@ -188,7 +188,7 @@ class ByPreset(Part):
     def score_seed(self) -> None:
         self._validator.score(SEED, full=True)
 
-    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
+    def admit(self, candidate: str, parent: str, *, may_be_luck: bool = False) -> tuple[bool, str]:
         self._validator.score(candidate, self._scored_parent(candidate))
         return True, ""
 

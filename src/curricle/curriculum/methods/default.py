@@ -81,7 +81,7 @@ class DefaultPlanner(Planner):
         return bool(arm.failing) and (arm.status != "stuck" or "retirement" in self._settings.without)
 
     def _drawable(self, parent: str, live: Sequence[Arm]) -> list[str]:
-        """Enough scenarios to find the failures for a brief.
+        """Enough scenarios to find the failures for a brief, or more if the patches to come leave rollouts over.
 
         A failure that an ancestor's writer was shown is doubtful until the parent has run it. Those come before
         unseen scenarios unless they have proved less likely to fail.
@@ -102,7 +102,7 @@ class DefaultPlanner(Planner):
             if "thin-evidence" not in self._settings.without or not live
             else 0
         )
-        count = max(needed, _LEAST_NEW * bool(state.unseen), 2 * size * (not live))
+        count = max(needed, _LEAST_NEW * bool(state.unseen), allocation.surplus, 2 * size * (not live))
         count = max(count, allocation.round_size * bool(count), (allocation.survey - len(latest)) * bool(state.unseen))
         room = allocation.spare - allocation.patch_rollouts
         count = min(count, max(int(_DRAW_SHARE * allocation.total), size), room if live else max(room, 1))
