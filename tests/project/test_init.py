@@ -15,7 +15,7 @@ def test_the_starter_routes_real_terms_and_its_test_score_rises(tmp_path):
     texts = [row["text"].lower() for path in (tmp_path / "tasks").iterdir() for row in rows_of(path)]
     assert len(set(texts)) == len(texts)
     out = curricle("run", tmp_path, "--rollouts", 600)
-    assert float(re.search(r"gain .* \[(\S+),", out)[1]) > 0
+    assert float(re.search(r"Test score on .*?gain [^[]*\[(\S+),", out, re.DOTALL)[1]) > 0
 
 
 def test_a_labelled_file_takes_the_place_of_the_terms(tmp_path):
