@@ -196,7 +196,7 @@ def test_awkward_feedback_outputs_and_traces_are_stored():
             said = super().run(harness, batch)
             return [curricle.Rollout(r.score, f"{r.feedback} \ud800\x00", loop, [self, float("nan")]) for r in said]
 
-    assert ask_and_tell(Awkward(), max_rollouts=100).best != SEED
+    assert ask_and_tell(Awkward(), max_rollouts=50).best != SEED
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What is ambiguous, broken or past a limit gets a message that names the place and the cause."""
 
 import gzip
+import json
 import os
 
 import pytest
@@ -9,7 +10,7 @@ from tool_results import read_scores
 from curricle.core.errors import InputError
 from curricle.readers import limits
 from curricle.readers.config import read_toml
-from curricle.readers.scores import read_score_table
+from curricle.readers.scores import read_results, read_score_table
 from curricle.readers.tasks import read_tasks
 from curricle.readers.traces import read_traces
 
@@ -125,3 +126,12 @@ def test_large_and_deep_records_within_the_limits_are_read(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"a":' * 100 + "1" + "}" * 100)
     assert len(read_tasks(tmp_path / "a.csv")[0].input) == 2_000_000
     assert len(read_tasks(tmp_path / "a.jsonl")) == 1
+
+
+def test_a_tools_log_is_held_to_the_size_limit_for_scores(tmp_path, monkeypatch):
+    path = tmp_path / "rows.jsonl"
+    row = {"task_id": "a", "score": 1, "trace_id": "a.json", "metadata": {"scenario_id": "a", "has_exception": False}}
+    path.write_text(f"{json.dumps(row)}\n" * 20)
+    monkeypatch.setattr(limits, "FILE_SIZE", 1000)
+    with pytest.raises(InputError, match="limit"):
+        read_results(path, {})

@@ -37,7 +37,7 @@ from curricle.store.rollouts import Recorded
 _FOLDER = "evals"
 _OTHER_FORMATS = (".gz", ".xml", ".eval", ".xlsx", ".parquet")
 
-Runs = Sequence[tuple[Item, Sequence[Recorded]]]
+ItemRollouts = Sequence[tuple[Item, Sequence[Recorded]]]
 """Each item with its repeats."""
 
 
@@ -182,12 +182,12 @@ def _mean(repeats: Sequence[Recorded]) -> float | None:
     return fmean(scores) if scores else None
 
 
-def _score(runs: Runs) -> Score | None:
+def _score(runs: ItemRollouts) -> Score | None:
     means = [_mean(found) for _, found in runs]
     return Score(*mean_interval(means)) if any(mean is not None for mean in means) else None
 
 
-def _categories(runs: Runs) -> list[Category]:
+def _categories(runs: ItemRollouts) -> list[Category]:
     """The weakest first. Empty if no task has a category."""
     groups = defaultdict(list)
     for item, found in runs:
@@ -196,7 +196,7 @@ def _categories(runs: Runs) -> list[Category]:
     return sorted(categories, key=lambda one: (one.score.mean if one.score else -1, one.name))
 
 
-def _rows(ledger: Ledger, runs: Runs, details: bool) -> Iterator[Row]:
+def _rows(ledger: Ledger, runs: ItemRollouts, details: bool) -> Iterator[Row]:
     """The details are those of a task's worst repeat."""
     for item, found in runs:
         row: Row = {"task": item.id, "score": _mean(found)}
@@ -217,7 +217,7 @@ def _write(rows: Iterator[Row], output: Path, details: bool) -> None:
             file.writelines(as_csv(rows, ["task", "score", *["input", "output", "feedback"] * details]))
 
 
-def _trials(ledger: Ledger, runs: Runs, candidate: str) -> Iterator[Trial]:
+def _trials(ledger: Ledger, runs: ItemRollouts, candidate: str) -> Iterator[Trial]:
     for item, found in runs:
         for number, one in enumerate((ledger.read(repeat.slot) for repeat in found), 1):
             name, said = f"{candidate}/{item.id}/{number}", (one.feedback, one.trace)

@@ -136,7 +136,7 @@ class _Reader:
         if self._for_verdict:
             check_rows(path, self._columns.expected())
         file = ResultFile(origin, self._options, self._columns.expected())
-        if self._for_verdict and file.format is PLAIN:
+        if self._for_verdict and (file.format is PLAIN or file.format.read):
             check_file(path, limits.FILE_SIZE)
         yield from self._chosen(file.format.trials(file.rows(), file.origin)) if file.format.read else self._table(file)
 
