@@ -18,7 +18,6 @@ from curricle.curriculum.patches import candidate_id, short_diff
 from curricle.curriculum.run import Part, Run
 from curricle.curriculum.selection import Selection
 
-_STEADY = 0.8  # Under noise, the cure of failures that come back less often than this may be luck.
 _NO_PATCH = "the optimizer offered no patch"
 _UNCHANGED = "it changed nothing"
 _REPEATED = "the same harness has been tried before"
@@ -69,9 +68,7 @@ class Acceptance(Part):
         else:
             cure, reason = _improvement(before, after)
         attempt = replace(attempt, cure=cure, reason=reason)
-        return self._put_on_record(
-            brief, patch, self._admit(attempt, brief.parent, brief.arm) if cure else attempt, before, after
-        )
+        return self._put_on_record(brief, patch, self._admit(attempt, brief.parent) if cure else attempt, before, after)
 
     def judge_without_batch(self, patch: Patch, parent: str, shown: Sequence[str] = ()) -> Verdict:
         """For an edit by hand, or a patch whose batch has lost its scores. It is checked like any other."""
@@ -95,14 +92,13 @@ class Acceptance(Part):
             room = min(self._settings.batch_size, self._checks.room)
             extra = [scored.item for scored in self._run.train(candidate, more[:room], "patch")]
             cured, tried = self._checks.cures(candidate, parent, extra), tried + len(extra)
-        return len(cured) / tried, f"it mended {len(cured)} of {counted(tried, 'failure')} that it was shown"
+        return cured / tried, f"it mended {cured} of {counted(tried, 'failure')} that it was shown"
 
-    def _admit(self, attempt: Attempt, parent: str, pattern: str | None = None) -> Attempt:
+    def _admit(self, attempt: Attempt, parent: str) -> Attempt:
         candidate = attempt.candidate or ""
         if broken := self._checks.broken_pin(candidate, parent):
             return replace(attempt, reason=f"{attempt.reason}; {broken}")
-        arm = self._triage.arm(parent, pattern) if self._state.evidence.is_noisy else None
-        is_kept, said = self._selection.admit(candidate, parent, may_be_luck=bool(arm and arm.persistence < _STEADY))
+        is_kept, said = self._selection.admit(candidate, parent)
         before, failed = self._history.by_candidate[parent], self._history.failed
         results = self._history.by_candidate[candidate].items()
         return replace(

@@ -50,43 +50,39 @@ class Checks(Part):
         """For further looks. A first sample, of earlier passes or of the winner's tasks, is kept back."""
         return max(self._allocation.room_to_check - self._allocation.check_size, 0)
 
-    def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> list[str]:
-        """Of scenarios that both have just run, those on which the score rose. If it may be noise, it must repeat."""
-        before, after = (self._state.history.by_candidate[name] for name in (parent, candidate))
-        cured = [name for name in scenarios if after[name].score > before[name].score + SAME]
-        if self._state.is_noisy(self._settings.noisy):
-            again = self._score(candidate, [("train", name) for name in cured[: self.room]], "check")
-            cured = [name for name in cured if again.get(("train", name), 1) > before[name].score + SAME]
-        return cured
+    def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> int:
+        """Of scenarios that both have just run, on how many the score rose."""
+        keys: list[Key] = [("train", name) for name in scenarios]
+        results = self._state.history.by_candidate
+        before, after = ({key: results[name][key[1]].score for key in keys} for name in (parent, candidate))
+        cured, affordable = [key for key in keys if after[key] > before[key] + SAME], self.room // 2
+        return len(self._confirmed(candidate, parent, cured[:affordable], before, after) + cured[affordable:])
 
     def check(self, candidate: str, parent: str, *, needs_support: bool) -> Check:
         """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
-        while a wrong verdict would cost more than the rollouts. A harmless patch that `needs_support` to beat the seed,
-        and has mended no failure yet, is tried on more of them.
+        while a wrong verdict would cost more than the rollouts. Failures cannot turn a patch down, so they join the
+        first sample only if it `needs_support` to beat the seed.
         """
         allocation, without = self._allocation, self._settings.without
         evidence = self._state.evidence
         has_fallen = min(evidence.changes(candidate, parent), default=0) < -SAME
         check = Check(were_shown=evidence.trusts_shown, has_fallen=has_fallen)
         size = allocation.check_size
-        share = 0 if "carry-over" in without else _FAILURES_PER_PASS
         before, passes, failures = self._earlier_results(candidate, parent)
         for number in range(1 if "widening" in without else _ROUNDS):
+            share = 0 if "carry-over" in without else _FAILURES_PER_PASS * (1 if number else 2 * needs_support)
             sampled, wanted = passes[: size * ("regression" not in without)], round(size * share)
             keys = [*sampled, *failures[:wanted]]
             del passes[:size], failures[:wanted]
             keys += self._unrun(candidate, keys, size + wanted - len(keys)) if "regression" not in without else []
             after = self._score(candidate, keys[: self.room] if number else keys, "regression")
-            self._count(check, candidate, parent, before, after, confirm=number == 0)
+            self._count(check, candidate, parent, before, after)
             check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
             if check.is_lost or not check.has_fallen or not after:
                 break
             estimates = self._state.estimates(candidate)
             if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
                 break
-        if needs_support and share and not (check.mended or check.has_fallen or check.is_lost):
-            after = self._score(candidate, failures[: min(size, self.room)], "regression")
-            self._count(check, candidate, parent, before, after, confirm=False)
         return check
 
     def broken_pin(self, candidate: str, parent: str) -> str | None:
@@ -137,27 +133,34 @@ class Checks(Part):
         return list(islice(filter(state.is_usable, unrun), max(count, 0)))
 
     def _count(
-        self,
-        check: Check,
-        candidate: str,
-        parent: str,
-        before: dict[Key, float],
-        after: dict[Key, float],
-        confirm: bool,
+        self, check: Check, candidate: str, parent: str, before: dict[Key, float], after: dict[Key, float]
     ) -> None:
-        """A change from an ancestor's score may be the parent's doing, so the parent is run there too."""
-        mark, scores = self._state.history.pass_mark, self._state.evidence.scores
-        paired = [key for key in after if key in before]
+        mark, paired = self._state.history.pass_mark, [key for key in after if key in before]
         changed = [key for key in paired if abs(after[key] - before[key]) > SAME]
-        before |= self._score(parent, [key for key in changed if key not in scores[parent]], "regression")
-        if confirm and self._state.is_noisy(self._settings.noisy):
-            after |= self._score(candidate, [key for key in changed if after[key] < before[key] - SAME], "regression")
+        changed = self._confirmed(candidate, parent, changed, before, after)
         for key in paired:
-            check.has_fallen |= after[key] < before[key] - SAME
+            rose, fell = key in changed and after[key] > before[key], key in changed and after[key] < before[key]
+            check.has_fallen |= fell
             if before[key] >= mark:
-                check.passes, check.broken = check.passes + 1, check.broken + (after[key] < mark)
+                check.passes, check.broken = check.passes + 1, check.broken + (fell and after[key] < mark)
             else:
-                check.failures, check.mended = check.failures + 1, check.mended + (after[key] > before[key] + SAME)
+                check.failures, check.mended = check.failures + 1, check.mended + rose
+
+    def _confirmed(
+        self, candidate: str, parent: str, changed: list[Key], before: dict[Key, float], after: dict[Key, float]
+    ) -> list[Key]:
+        """The changes that are this patch's doing. New scores go into `before` and `after`.
+
+        A change from an ancestor's score may be the parent's doing, so the parent is run there. If it may be noise,
+        both are run again, since the item was picked for its scores.
+        """
+        signs = {key: 1 if after[key] > before[key] else -1 for key in changed}
+        is_noisy, own = self._state.is_noisy(self._settings.noisy), self._state.evidence.scores[parent]
+        for name, scores in ((parent, before), (candidate, after)):
+            again = [key for key in changed if is_noisy or (name == parent and key not in own)]
+            scores |= self._score(name, again, "check")
+            changed = [key for key in changed if signs[key] * (after[key] - before[key]) > SAME]
+        return changed
 
     def _score(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
         """As many as the budget allows. An outage leaves its item out."""

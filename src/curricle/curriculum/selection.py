@@ -21,7 +21,7 @@ from curricle.evaluation.score import Score
 from curricle.evaluation.validation.estimators import Z95, normal_interval
 from curricle.evaluation.validation.validator import Validator
 
-_CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
+_CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner.
 _PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
 _RUN_OFF_ROUNDS = 3
 _UNKNOWN = Score(0.5, 0.0, 1.0)
@@ -35,7 +35,7 @@ class ByEvidence(Part):
         tasks = list(dict.fromkeys([*pinned, *self._state.task_order]))
         self._run.score(SEED, "validation", tasks[: max(self._allocation.check_size, len(pinned))], "validation")
 
-    def admit(self, candidate: str, parent: str, *, may_be_luck: bool = False) -> tuple[bool, str]:
+    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
         """Run a candidate that has passed its batch. Says whether to keep it, and gives the rest of the reason."""
         check = Checks(self._run).check(candidate, parent, needs_support=self.winner() == SEED)
         if check.is_lost:
@@ -43,18 +43,14 @@ class ByEvidence(Part):
         self._validate([candidate], self._settings.pinned_tasks, "validation")
         gain = self._state.estimates(candidate).gain(candidate, parent)
         said = f"{check}; its gain over its parent is put at {_in_points(gain)}".removeprefix("; ")
-        return gain.mean > 0 or not (check.has_fallen or may_be_luck), said
+        return gain.mean > 0 or not check.has_fallen, said
 
     def parent(self) -> str:
-        """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""
-        estimates, parent = self._state.estimates(), self._state.parent
-        latest = self._state.statistics.attempts[-_PATIENCE:]
+        """The patch last accepted, unless it is unproven and nothing can be built on it."""
+        parent, latest = self._state.parent, self._state.statistics.attempts[-_PATIENCE:]
         is_dead_end = sum(one.was_asked and one.outcome != "accepted" for one in latest) == _PATIENCE
-        leader = self.winner() if is_dead_end else self._leader(parent)
-        if "going-back" not in self._settings.without and leader != parent:
-            reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
-            if is_dead_end:
-                reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
+        if is_dead_end and "going-back" not in self._settings.without and (leader := self.winner()) != parent:
+            reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
             self._run.add(facts.WentBack(leader, reason))
             self._run.tell("went_back", candidate=leader, left=parent, reason=reason)
         return self._state.parent
@@ -62,7 +58,7 @@ class ByEvidence(Part):
     def winner(self) -> str:
         """The leader, or its heirs for as long as they have scored no lower on anything."""
         state, changes = self._state, self._state.evidence.changes
-        best = leader = self._leader(SEED)
+        best = leader = self._leader()
         for name in state.contenders():
             paired = changes(name, best) if state.lineage.parent(name) == best else []
             if paired and min([*paired, *changes(name, leader)]) > -SAME:
@@ -84,7 +80,8 @@ class ByEvidence(Part):
         with suppress(OverBudget):
             while (room := int(min(size, end - budget.spent - self._lacking_for_a_score()))) > 0:
                 winner, estimates = self.winner(), self._state.estimates()
-                regrets = {name: estimates.gain(name, winner).regret for name in estimates.names if name != winner}
+                others = (name for name in self._state.contenders() if name != winner)
+                regrets = {name: estimates.gain(name, winner).regret for name in others}
                 least = estimates.spread / allocation.total
                 rivals = sorted((name for name in regrets if regrets[name] > least), key=lambda name: -regrets[name])
                 if not any(self._run_next([winner, one], room) for one in [*rivals, *[SEED] * spend_rest]):
@@ -124,11 +121,10 @@ class ByEvidence(Part):
         """An estimate too, over the seed."""
         return _score(self._state.estimates(candidate).gain(candidate), -1)
 
-    def _leader(self, incumbent: str) -> str:
-        estimates = self._state.estimates()
-        gains = {name: estimates.gain(name, incumbent) for name in self._state.contenders()}
-        leads = {name: round(gain.mean - _CAUTION * gain.sd, 9) for name, gain in gains.items()}
-        return max([incumbent, *leads], key=leads.__getitem__)
+    def _leader(self) -> str:
+        """The seed comes first, so it wins a tie."""
+        gains = {name: self._state.estimates().gain(name) for name in self._state.contenders()}
+        return max(gains, key=lambda name: round(gains[name].mean - _CAUTION * gains[name].sd, 9))
 
     def _has_mended(self, candidate: str, *, untried: bool) -> bool:
         """Whether a score rose in its line on a failure that was not shown. With no such failure, it is `untried`."""
@@ -188,7 +184,7 @@ class ByPreset(Part):
     def score_seed(self) -> None:
         self._validator.score(SEED, full=True)
 
-    def admit(self, candidate: str, parent: str, *, may_be_luck: bool = False) -> tuple[bool, str]:
+    def admit(self, candidate: str, parent: str) -> tuple[bool, str]:
         self._validator.score(candidate, self._scored_parent(candidate))
         return True, ""
 

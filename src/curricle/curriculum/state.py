@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import islice
 
 from curricle.bandit.history import History
 from curricle.bandit.statistics import ArmStatistics
@@ -107,9 +108,11 @@ class State:
         return [name for name in self.kept if self.lineage.descends(name, candidate)]
 
     def estimates(self, newcomer: str = SEED) -> Estimates:
-        names = self.contenders()
-        lacking = [name for name in (self.lineage.parent(newcomer), newcomer) if name and name not in names]
-        return self.evidence.estimates(self.lineage.in_order([*names, *lacking]))
+        """Patches that were turned down take part, since they show how much a patch of this writer's can change."""
+        checked = (one.candidate or SEED for one in reversed(self.statistics.attempts) if one.cure)
+        others = filter(self.evidence.has, islice(checked, _CONTENDERS))
+        names = {*self.contenders(), *others, newcomer, self.lineage.parent(newcomer) or SEED}
+        return self.evidence.estimates(self.lineage.in_order(names))
 
     def is_noisy(self, told: bool | None) -> bool:
         return self.evidence.may_be_noisy if told is None else told
