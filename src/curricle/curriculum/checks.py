@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from math import copysign
 from statistics import fmean
 
 from curricle.core.records import Split
@@ -15,6 +16,7 @@ from curricle.curriculum.run import Part
 NOT_RUN = "could not be run"
 _FAILURES_PER_PASS = 0.25
 _ROUNDS = 4
+_REPEATED_CURES = 2
 _RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
 
 
@@ -51,12 +53,16 @@ class Checks(Part):
         return max(self._allocation.room_to_check - self._allocation.check_size, 0)
 
     def cures(self, candidate: str, parent: str, scenarios: Sequence[str]) -> int:
-        """Of scenarios that both have just run, on how many the score rose."""
-        keys: list[Key] = [("train", name) for name in scenarios]
-        results = self._state.history.by_candidate
-        before, after = ({key: results[name][key[1]].score for key in keys} for name in (parent, candidate))
-        cured, affordable = [key for key in keys if after[key] > before[key] + SAME], self.room // 2
-        return len(self._confirmed(candidate, parent, cured[:affordable], before, after) + cured[affordable:])
+        """Of scenarios that both have just run, on how many the score rose. If it may be noise, it must repeat.
+
+        The parent is run again too, since a failure that was picked for its low score often goes by itself.
+        """
+        before, after = (self._state.history.by_candidate[name] for name in (parent, candidate))
+        cured: list[Key] = [("train", name) for name in scenarios if after[name].score > before[name].score + SAME]
+        again = cured[: min(_REPEATED_CURES, self.room // 2) * self._state.is_noisy(self._settings.noisy)]
+        old, new = (self._score(name, again, "check") for name in (parent, candidate))
+        rises = [new[key] - old[key] for key in old if key in new]
+        return len(cured) if not rises or sum(rises) > SAME else 0
 
     def check(self, candidate: str, parent: str, *, needs_support: bool) -> Check:
         """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
@@ -135,32 +141,20 @@ class Checks(Part):
     def _count(
         self, check: Check, candidate: str, parent: str, before: dict[Key, float], after: dict[Key, float]
     ) -> None:
-        mark, paired = self._state.history.pass_mark, [key for key in after if key in before]
-        changed = [key for key in paired if abs(after[key] - before[key]) > SAME]
-        changed = self._confirmed(candidate, parent, changed, before, after)
-        for key in paired:
-            rose, fell = key in changed and after[key] > before[key], key in changed and after[key] < before[key]
-            check.has_fallen |= fell
-            if before[key] >= mark:
-                check.passes, check.broken = check.passes + 1, check.broken + (fell and after[key] < mark)
-            else:
-                check.failures, check.mended = check.failures + 1, check.mended + rose
-
-    def _confirmed(
-        self, candidate: str, parent: str, changed: list[Key], before: dict[Key, float], after: dict[Key, float]
-    ) -> list[Key]:
-        """The changes that are this patch's doing. New scores go into `before` and `after`.
-
-        A change from an ancestor's score may be the parent's doing, so the parent is run there. If it may be noise,
-        both are run again, since the item was picked for its scores.
-        """
-        signs = {key: 1 if after[key] > before[key] else -1 for key in changed}
-        is_noisy, own = self._state.is_noisy(self._settings.noisy), self._state.evidence.scores[parent]
+        """A change counts if it is still there once the parent itself has run the item, and under noise both again."""
+        state, paired = self._state, [key for key in after if key in before]
+        mark, is_noisy = state.history.pass_mark, state.is_noisy(self._settings.noisy)
+        signs = {key: copysign(1, after[key] - before[key]) for key in paired if abs(after[key] - before[key]) > SAME}
         for name, scores in ((parent, before), (candidate, after)):
-            again = [key for key in changed if is_noisy or (name == parent and key not in own)]
-            scores |= self._score(name, again, "check")
-            changed = [key for key in changed if signs[key] * (after[key] - before[key]) > SAME]
-        return changed
+            again = [key for key in signs if is_noisy or key not in state.evidence.scores[name]]
+            scores |= self._score(name, again, "regression")
+            signs = {key: sign for key, sign in signs.items() if sign * (after[key] - before[key]) > SAME}
+        check.has_fallen |= -1 in signs.values()
+        for key in paired:
+            if before[key] >= mark:
+                check.passes, check.broken = check.passes + 1, check.broken + (key in signs and after[key] < mark)
+            else:
+                check.failures, check.mended = check.failures + 1, check.mended + (signs.get(key) == 1)
 
     def _score(self, candidate: str, keys: Sequence[Key], purpose: str) -> dict[Key, float]:
         """As many as the budget allows. An outage leaves its item out."""

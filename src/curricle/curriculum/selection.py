@@ -21,7 +21,7 @@ from curricle.evaluation.score import Score
 from curricle.evaluation.validation.estimators import Z95, normal_interval
 from curricle.evaluation.validation.validator import Validator
 
-_CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner.
+_CAUTION = 0.5  # Standard deviations by which a candidate must lead, to replace the seed as winner or the parent.
 _PATIENCE = 5  # Patches in a row that fail, before the search goes back to the winner so far.
 _RUN_OFF_ROUNDS = 3
 _UNKNOWN = Score(0.5, 0.0, 1.0)
@@ -46,11 +46,15 @@ class ByEvidence(Part):
         return gain.mean > 0 or not check.has_fallen, said
 
     def parent(self) -> str:
-        """The patch last accepted, unless it is unproven and nothing can be built on it."""
-        parent, latest = self._state.parent, self._state.statistics.attempts[-_PATIENCE:]
+        """The patch last accepted, unless another leads it, or it is unproven and nothing can be built on it."""
+        estimates, parent = self._state.estimates(), self._state.parent
+        latest = self._state.statistics.attempts[-_PATIENCE:]
         is_dead_end = sum(one.was_asked and one.outcome != "accepted" for one in latest) == _PATIENCE
-        if is_dead_end and "going-back" not in self._settings.without and (leader := self.winner()) != parent:
-            reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
+        leader = self.winner() if is_dead_end else self._leader(parent)
+        if "going-back" not in self._settings.without and leader != parent:
+            reason = f"candidate {leader} leads {parent} by {_in_points(estimates.gain(leader, parent))}"
+            if is_dead_end:
+                reason = f"{_PATIENCE} patches in a row failed, and {parent} is not shown to beat candidate {leader}"
             self._run.add(facts.WentBack(leader, reason))
             self._run.tell("went_back", candidate=leader, left=parent, reason=reason)
         return self._state.parent
@@ -58,7 +62,7 @@ class ByEvidence(Part):
     def winner(self) -> str:
         """The leader, or its heirs for as long as they have scored no lower on anything."""
         state, changes = self._state, self._state.evidence.changes
-        best = leader = self._leader()
+        best = leader = self._leader(SEED)
         for name in state.contenders():
             paired = changes(name, best) if state.lineage.parent(name) == best else []
             if paired and min([*paired, *changes(name, leader)]) > -SAME:
@@ -121,10 +125,11 @@ class ByEvidence(Part):
         """An estimate too, over the seed."""
         return _score(self._state.estimates(candidate).gain(candidate), -1)
 
-    def _leader(self) -> str:
-        """The seed comes first, so it wins a tie."""
-        gains = {name: self._state.estimates().gain(name) for name in self._state.contenders()}
-        return max(gains, key=lambda name: round(gains[name].mean - _CAUTION * gains[name].sd, 9))
+    def _leader(self, incumbent: str) -> str:
+        estimates = self._state.estimates()
+        gains = {name: estimates.gain(name, incumbent) for name in self._state.contenders()}
+        leads = {name: round(gain.mean - _CAUTION * gain.sd, 9) for name, gain in gains.items()}
+        return max([incumbent, *leads], key=leads.__getitem__)
 
     def _has_mended(self, candidate: str, *, untried: bool) -> bool:
         """Whether a score rose in its line on a failure that was not shown. With no such failure, it is `untried`."""
