@@ -87,11 +87,12 @@ def test_a_score_that_rose_is_a_cure_though_it_still_fails():
         assert search.tell(edited(search.ask().parent, ["please"])).accepted
 
 
-@pytest.mark.parametrize(("noisy", "times"), [(False, 1), (True, 2)])
-def test_a_cure_is_run_again_only_if_scores_are_noisy(noisy, times):
+@pytest.mark.parametrize(("noisy", "repeats"), [(False, 0), (True, 2)])
+def test_a_cure_is_run_again_on_both_sides_only_if_scores_are_noisy(noisy, repeats):
     with lookup(agent := Lookup(), noisy=noisy) as search:
         [(brief, patch, _)] = play(search, cure, patches=1)
-    assert {agent.ran(patch).count(item.data) for item in brief.scenarios} == {times}
+    for harness in (brief.parent, patch):
+        assert sum(agent.ran(harness).count(item.data) - 1 for item in brief.scenarios) == repeats
 
 
 class Down(Lookup):

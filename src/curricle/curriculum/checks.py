@@ -14,8 +14,6 @@ from curricle.curriculum.evidence import SAME, Key
 from curricle.curriculum.run import Part
 
 NOT_RUN = "could not be run"
-_FAILURES_PER_PASS = 0.25
-_ROUNDS = 4
 _REPEATED_CURES = 2
 _RECENT = 300  # The sample is of the latest results, so that its cost does not grow with the run.
 
@@ -65,29 +63,24 @@ class Checks(Part):
         return len(cured) if not rises or sum(rises) > SAME else 0
 
     def check(self, candidate: str, parent: str, *, needs_support: bool) -> Check:
-        """A random sample of earlier passes, with some failures. If a score falls it widens, and goes on widening
-        while a wrong verdict would cost more than the rollouts. Failures cannot turn a patch down, so they join the
-        first sample only if it `needs_support` to beat the seed.
+        """A random sample of earlier passes and, if a score falls, twice as many more with some failures.
+
+        Failures cannot turn a patch down, so they join the first sample only if it `needs_support` to beat the seed.
         """
-        allocation, without = self._allocation, self._settings.without
-        evidence = self._state.evidence
+        evidence, size, without = self._state.evidence, self._allocation.check_size, self._settings.without
         has_fallen = min(evidence.changes(candidate, parent), default=0) < -SAME
         check = Check(were_shown=evidence.trusts_shown, has_fallen=has_fallen)
-        size = allocation.check_size
         before, passes, failures = self._earlier_results(candidate, parent)
-        for number in range(1 if "widening" in without else _ROUNDS):
-            share = 0 if "carry-over" in without else _FAILURES_PER_PASS * (1 if number else 2 * needs_support)
-            sampled, wanted = passes[: size * ("regression" not in without)], round(size * share)
-            keys = [*sampled, *failures[:wanted]]
-            del passes[:size], failures[:wanted]
-            keys += self._unrun(candidate, keys, size + wanted - len(keys)) if "regression" not in without else []
-            after = self._score(candidate, keys[: self.room] if number else keys, "regression")
+        for is_wide in (False, True):
+            count = size * (1 + is_wide) * ("regression" not in without)
+            wanted = round(size / 2) * (is_wide or needs_support) * ("carry-over" not in without)
+            sampled, keys = passes[:count], [*passes[:count], *failures[:wanted]]
+            del passes[:count], failures[:wanted]
+            keys += self._unrun(candidate, keys, count + wanted - len(keys)) if count else []
+            after = self._score(candidate, keys[: self.room] if is_wide else keys, "regression")
             self._count(check, candidate, parent, before, after)
-            check.is_lost |= number == 0 and 2 * len(after.keys() & sampled) < len(sampled)
-            if check.is_lost or not check.has_fallen or not after:
-                break
-            estimates = self._state.estimates(candidate)
-            if number and estimates.gain(candidate, parent).regret < estimates.spread * len(keys) / allocation.total:
+            check.is_lost = not is_wide and 2 * len(after.keys() & sampled) < len(sampled)
+            if check.is_lost or not check.has_fallen or "widening" in without:
                 break
         return check
 

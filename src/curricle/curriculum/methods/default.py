@@ -42,15 +42,17 @@ class DefaultPlanner(Planner):
         if decision.action == "draw":
             decision = replace(decision, action="pull", reason="there is no need or no budget for a draw")
         chosen, odds = self._choose(situation, manual, int(min(most, allocation.patches_left)))
-        own, taken = self._state.history.by_candidate[parent], set[str]()
+        history, taken = self._state.history, set[str]()
+        own = history.by_candidate[parent]
         for arm in chosen:
-            members = least_shown(self._state, parent, arm.failing or arm.scenarios)
-            # One to spare, since a failure that the parent has not shown itself is run again, and may not come back.
-            scenarios = [name for name in members if name not in taken][: self._settings.batch_size + 1]
-            stale = [name for name in scenarios if name not in own or not self._state.history.failed(own[name])]
+            members = [
+                name for name in least_shown(self._state, parent, arm.failing or arm.scenarios) if name not in taken
+            ]
+            # Failures that the parent has not shown itself have to be run again, and may not come back.
+            known = [name for name in members if name in own and history.failed(own[name])]
             room = max(allocation.spare - (len(self._state.plans) + 1) * allocation.patch_rollouts, 1)
-            if scenarios := [name for name in scenarios if name not in stale[room:]]:
-                self._announce(parent, decision, arms, scenarios, to_run=stale[:room], arm=arm, odds=odds)
+            if scenarios := (known or members[:room])[: self._settings.batch_size + 1]:
+                self._announce(parent, decision, arms, scenarios, to_run=() if known else None, arm=arm, odds=odds)
                 taken.update(scenarios)
 
     def batch(self, plan: facts.Planned, results: Sequence[Scored]) -> Sequence[Scored]:
