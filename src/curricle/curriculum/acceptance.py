@@ -13,6 +13,7 @@ from curricle.core.wording import counted
 from curricle.curriculum import facts
 from curricle.curriculum.checks import NOT_RUN, Checks
 from curricle.curriculum.interface import Patch, Verdict
+from curricle.curriculum.methods.published_selection import improvement
 from curricle.curriculum.patch_checks import reason_to_refuse
 from curricle.curriculum.patches import candidate_id, short_diff
 from curricle.curriculum.run import Part, Run
@@ -66,7 +67,7 @@ class Acceptance(Part):
         elif self._settings.method == "default" and self._settings.samples_adaptively:
             cure, reason = self._cure(candidate, brief, list(scores), examples)
         else:
-            cure, reason = _improvement(before, after)
+            cure, reason = improvement(before, after)
         attempt = replace(attempt, cure=cure, reason=reason)
         return self._put_on_record(brief, patch, self._admit(attempt, brief.parent) if cure else attempt, before, after)
 
@@ -168,11 +169,3 @@ class Acceptance(Part):
         )
         rollouts = [self._ledger.read(results[name].slot) if name in results else None for name in brief.scenarios]
         return Verdict(candidate, accepted, attempt.reason, rollouts if candidate else [])
-
-
-def _improvement(before: Sequence[Scored], after: Sequence[Scored]) -> tuple[float, str]:
-    """The published rule: the mean on the batch must rise. If it does, this gives the share of scores that rose."""
-    scores = {scored.item: scored.score for scored in before}
-    old, new = fmean(scores[scored.item] for scored in after), fmean(scored.score for scored in after)
-    rose = fmean(scored.score > scores[scored.item] for scored in after)
-    return rose * (new > old), f"its batch went from {old:.0%} to {new:.0%}"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple, replace
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice
 from math import isinf
 
 from curricle.bandit.arms import Arm, Attempt, Decision, Odds, Situation
@@ -79,24 +79,12 @@ class Planner(Part, ABC):
             harm_rate=state.statistics.harm_rate,
         )
 
-    def _decide(self, situation: Situation, manual: ManualDecision | None) -> Decision:
+    def _decide(
+        self, situation: Situation, manual: ManualDecision | None, offline: Callable[[Situation], Decision]
+    ) -> Decision:
         if manual:
             return Decision(manual.action, manual.reason or "decided by hand", "manual")
-        return self._policies.decide(situation, self._weigh_offline)
-
-    def _weigh_offline(self, situation: Situation) -> Decision:
-        """Survey first. After that, a failure that no patch has been shown is the better one to learn from."""
-        survey, shown = self._allocation.survey, self._state.statistics.times_shown
-        waiting, size = set[str](), self._settings.batch_size
-        for arm in situation.arms:
-            waiting.update(islice(filterfalse(shown.__contains__, arm.failing), size))
-        if situation.unseen and situation.seen < survey:
-            return Decision("draw", f"the budget can afford to see {survey} scenarios before patching")
-        if situation.unseen and len(waiting) < size and "thin-evidence" not in self._settings.without:
-            return Decision("draw", "too few failures are waiting for a patch")
-        return Decision(
-            "pull", "enough failures are waiting for a patch" if waiting else "every scenario has been drawn"
-        )
+        return self._policies.decide(situation, offline)
 
     def _choose(
         self, situation: Situation, manual: ManualDecision | None, most: int

@@ -23,11 +23,12 @@ from curricle.curriculum.held_out import held_out
 from curricle.curriculum.interface import Brief, Kept, Patch, Result, Verdict
 from curricle.curriculum.methods.default import DefaultPlanner
 from curricle.curriculum.methods.published import OrderedPlanner, PublishedPlanner
+from curricle.curriculum.methods.published_selection import ByPreset
 from curricle.curriculum.patches import Patches, candidate_id
 from curricle.curriculum.planner import NothingLeft
 from curricle.curriculum.results import Results
 from curricle.curriculum.run import Run
-from curricle.curriculum.selection import ByEvidence, ByPreset, Selection
+from curricle.curriculum.selection import ByEvidence, Selection
 from curricle.curriculum.settings import Settings
 from curricle.curriculum.steering import Steering
 from curricle.execution.budget import Limits

@@ -10,3 +10,6 @@ class Score:
     mean: float
     low: float
     high: float
+
+
+UNKNOWN = Score(0.5, 0.0, 1.0)

@@ -1,1 +1,1 @@
-"""The planners that choose each step's batches: the default, and those of the papers."""
+"""The default planner, and the planners and the selection of the papers."""

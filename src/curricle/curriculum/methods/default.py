@@ -32,10 +32,11 @@ class DefaultPlanner(Planner):
         situation, drawable = self._situation(parent, live), self._drawable(parent, live)
         if not live and not drawable:
             raise NothingLeft(_why_done(arms))
-        if manual or asked_for:
-            decision = self._decide(situation, manual or ManualDecision("pull", reason="it was just rated by hand"))
-        else:
-            decision = self._decide(situation, None) if live else Decision("draw", "no known pattern needs a patch")
+        if asked_for and not manual:
+            manual = ManualDecision("pull", reason="it was just rated by hand")
+        decision = Decision("draw", "no known pattern needs a patch")
+        if live or manual:
+            decision = self._decide(situation, manual, self._weigh_offline)
         if drawable and (decision.action == "draw" or not live):
             self._announce(parent, replace(decision, action="draw"), arms, drawable)
             return

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import filterfalse, islice
 
-from curricle.bandit.arms import Arm, Decision
+from curricle.bandit.arms import Arm, Decision, Situation
 from curricle.bandit.published import ORDERS
 from curricle.core.errors import InputError, OverBudget
 from curricle.core.records import SEED
@@ -35,7 +36,9 @@ class PublishedPlanner(_PatchesAnyFailure):
         if not self._pool(1):
             self._start_epoch(arms)
         situation, pool = self._situation(parent, arms), self._pool(most * size)
-        decision = self._decide(situation, manual) if arms else Decision("draw", "there are no arms yet")
+        decision = Decision("draw", "there are no arms yet")
+        if arms:
+            decision = self._decide(situation, manual, self._weigh_offline)
         if decision.action == "draw" and pool:
             self._draw(parent, decision, arms, pool)
             return
@@ -45,6 +48,20 @@ class PublishedPlanner(_PatchesAnyFailure):
         for arm in chosen:
             scenarios = self._run.random(arm.id).sample(arm.scenarios, min(size, len(arm.scenarios)))
             self._announce(parent, decision, arms, scenarios, arm=arm, odds=odds)
+
+    def _weigh_offline(self, situation: Situation) -> Decision:
+        """Survey first. After that, a failure that no patch has been shown is the better one to learn from."""
+        survey, shown = self._allocation.survey, self._state.statistics.times_shown
+        waiting, size = set[str](), self._settings.batch_size
+        for arm in situation.arms:
+            waiting.update(islice(filterfalse(shown.__contains__, arm.failing), size))
+        if situation.unseen and situation.seen < survey:
+            return Decision("draw", f"the budget can afford to see {survey} scenarios before patching")
+        if situation.unseen and len(waiting) < size and "thin-evidence" not in self._settings.without:
+            return Decision("draw", "too few failures are waiting for a patch")
+        return Decision(
+            "pull", "enough failures are waiting for a patch" if waiting else "every scenario has been drawn"
+        )
 
     def _start_epoch(self, arms: Sequence[Arm]) -> None:
         if not arms:
