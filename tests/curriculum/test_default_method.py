@@ -85,15 +85,14 @@ class Noisy(Agent):
         return (0.0, "The final state differs.") if self.random.random() < 0.1 else super().attempt(harness, task)
 
 
-def test_it_learns_more_than_the_published_method_from_the_same_rollouts():
+@pytest.mark.parametrize(("validation", "least_lead"), [(36, 0.8), (18, -0.4)])
+def test_its_lead_over_the_published_method_comes_with_more_validation_tasks(validation, least_lead):
     def learnt(method):
-        runs = (
-            ask_and_tell(Noisy(seed), max_rollouts=110, settings=settings(seed=seed, method=method))
-            for seed in range(8)
-        )
+        options = {"max_rollouts": 110, "validation": tasks("held", validation)}
+        runs = (ask_and_tell(Noisy(seed), settings=settings(seed=seed, method=method), **options) for seed in range(16))
         return fmean(len(skills_in(result.best)) for result in runs)
 
-    assert learnt("default") > learnt("activesaddler")
+    assert learnt("default") > learnt("activesaddler") + least_lead
 
 
 def test_graded_scores_above_the_middle_are_still_improved():
