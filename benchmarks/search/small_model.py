@@ -1,17 +1,20 @@
 """SmolLM3-3B on one CPU core, fast enough to run whole searches with. It needs torch, safetensors and diskcache.
 
-Weights and activations are small integers, a prompt is read once for all the queries under it, and searches that run
-side by side have their patches written in one batch. Replies are cached on disk.
+Weights and activations are small integers, text that begins like a recent one is read from where they differ, and
+searches that run side by side have their patches written in one batch. Replies are cached on disk.
 """
 
 from __future__ import annotations
 
 import json
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +114,8 @@ class SmallModel:
         self._frequencies = config["rope_theta"] ** -(torch.arange(0, HEAD, 2) / HEAD)
         self._tokenizer, self._cache = Tokenizer.from_file(str(folder / "tokenizer.json")), Cache(str(cache))
         self._turn, self._drafts, self._searches = threading.Condition(), [], 1
-        self._prefix = lru_cache(32)(lambda system: self._read(self._encode(_system(system)))[0])
+        self._recent: deque[tuple[list[int], torch.Tensor]] = deque(maxlen=16)
+        self._prefix = lru_cache(32)(lambda system: self._read(self._encode(_system(system))))
 
     def choose(self, system: str, users: Sequence[str], options: Sequence[str]) -> list[str]:
         """The likeliest option for each message, as structured output would give it."""
@@ -137,7 +141,7 @@ class SmallModel:
         *tokens, last = self._encode(_system(system) + _user(user) + "```\n")
         with self._turn:
             draft = Draft(
-                self._read(tokens, room=most + 1)[0], len(tokens), most, torch.Generator().manual_seed(seed), [last]
+                self._read(tokens, room=most + 1), len(tokens), most, torch.Generator().manual_seed(seed), [last]
             )
             self._drafts.append(draft)
             while draft.text is None:
@@ -186,10 +190,13 @@ class SmallModel:
             x += down(F.silu(gate).mul_(up))
         return _normalized(x)
 
-    def _read(self, tokens: list[int], room: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
-        """Every layer's keys and values for a text, and the last chunk's states."""
+    def _read(self, tokens: list[int], room: int = 0) -> torch.Tensor:
+        """Every layer's keys and values for a text."""
         memory = torch.empty(len(self._layers), 2, KV_HEADS, len(tokens) + room, HEAD)
-        for start in range(0, len(tokens), CHUNK):
+        matches = ((sum(takewhile(bool, map(eq, tokens, text))), known) for text, known in self._recent)
+        shared, known = max(matches, key=lambda match: match[0], default=(0, memory))
+        memory[:, :, :, :shared] = known[:, :, :, :shared]
+        for start in range(shared, len(tokens), CHUNK):
             end = min(start + CHUNK, len(tokens))
             positions = torch.arange(start, end)
             mask = torch.arange(end) <= positions[:, None]
@@ -198,8 +205,9 @@ class SmallModel:
                 memory[n, :, :, start:end] = kv
                 return _attention(q, memory[n, :, :, :end], mask)
 
-            states = self._forward(tokens[start:end], positions, attend)
-        return memory, states
+            self._forward(tokens[start:end], positions, attend)
+        self._recent.append((tokens, memory))
+        return memory
 
     def _answer(self, system: str, users: Sequence[str]) -> torch.Tensor:
         """The state after each message. Each sees the prompt and itself alone."""
