@@ -112,8 +112,10 @@ class Race:
                 worth[rival] = self._knowledge_gradient(rival, leader, size)
                 worth[leader] = max(worth[leader], self._knowledge_gradient(leader, rival, size))
         # Compared in single precision, so that rounding does not break ties.
-        for one in sorted(filter(worth.get, worth), key=lambda one: -np.float32(worth[one])):
-            if not self._table.rows[one].given_up and rounds.run(one, max(size, self._table.least_round(one)), greed=2):
+        ranked = sorted(filter(worth.get, worth), key=lambda one: -np.float32(worth[one]))
+        closest = next((one for one in ranked if one != leader), leader)
+        for one in (one for one in ranked if not self._table.rows[one].given_up):
+            if rounds.run(one, max(size, self._table.least_round(one)), rival=closest if one == leader else leader):
                 return True
         return False
 

@@ -23,6 +23,7 @@ _ROUNDING = 1e-6
 _SIMILAR = 0.5  # In deviations of the scores: how near two levels are if the same tasks tell them from others.
 _NOISE = 0.25  # Until there are repeats, the part of the scores' variance that is put down to noise.
 _FLOOR = 0.5  # Of the mean weight, added to each. A candidate unlike the others differs where they all agree.
+_GREED = 3  # The power of the weights in a run-off. More would miss a candidate that is unlike the others.
 _SWEEPS = 4
 
 
@@ -73,10 +74,11 @@ class Rounds:
         if len(tasks):
             self._learn(candidate, tasks, self.table.run_sample(candidate, Sample(tasks, np.ones(len(tasks)))))
 
-    def run(self, candidate: int, size: int, *, with_pinned: bool = False, greed: int = 1) -> int:
+    def run(self, candidate: int, size: int, *, with_pinned: bool = False, rival: int | None = None) -> int:
         """Run a round of at most `size` rollouts, and say how many it took.
 
-        Until the candidate has a score, the round is a probability sample. `greed` is the power of the tasks' weights.
+        Until the candidate has a score, the round is a probability sample. In a race with a `rival`, a task that
+        the rival has run more often counts double, since it makes a pair, and the draw leans harder to heavy tasks.
         """
         table = self.table
         size = min(size, self.rollouts_left, table.size)
@@ -88,11 +90,12 @@ class Rounds:
             sample = self._draw(candidate, size)
             tasks, scores = sample.tasks, table.run_sample(candidate, sample)
         else:
-            weights = self._weights(candidate, greed)
+            weights = self._weights(candidate)
             if with_pinned:
                 weights[table.pinned] = np.inf
-            tasks = self._weighted_draw(candidate, weights, size)
-            if not len(tasks):
+            if rival is not None:
+                weights = (weights * (1 + (table.counts(rival)[0] > table.counts(candidate)[0]))) ** _GREED
+            if not len(tasks := self._weighted_draw(candidate, weights, size)):
                 return 0
             scores = table.run(candidate, tasks)
         return self._pay(candidate, tasks, scores)
@@ -139,10 +142,10 @@ class Rounds:
         disagreement: Floats = (scatter + scatter.sum() / counts.sum() + _ROUNDING) / (counts + 0.5)
         return disagreement
 
-    def _weights(self, candidate: int, greed: int = 1) -> Floats:
+    def _weights(self, candidate: int) -> Floats:
         """By disagreement for the price, and less for a repeat, which tells less than a first run."""
         scored, _ = self.table.counts(candidate)
-        weights = (self._disagreement(candidate) / self.table.prices) ** greed
+        weights = self._disagreement(candidate) / self.table.prices
         floored: Floats = (weights + _FLOOR * weights.mean()) / (1 + scored) ** 2
         return floored
 
