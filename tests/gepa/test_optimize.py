@@ -114,6 +114,22 @@ def test_a_writer_that_gives_only_new_rules_keeps_the_seeds_text_and_repeats_not
     assert rules.count("- Be brief.") == 1 and all(rule.startswith("- ") for rule in rules)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("solver", "def solve(task):\n    pass"), ("tools", '{"search": "Finds pages."}'), ("agent.yaml", "steps: 3")],
+)
+def test_code_and_data_are_rewritten_and_never_given_a_list_of_rules(name, text):
+    class Whole(Mute):
+        def make_reflective_dataset(self, candidate, evaluation, components):
+            return dict.fromkeys(
+                components, super().make_reflective_dataset(candidate, evaluation, ["prompt"])["prompt"]
+            )
+
+    prompts = []
+    on_gepa(Whole(), seed_candidate={**SEED, name: text}, reflection_lm=lambda one: prompts.append(one) or reflect(one))
+    assert {(text in prompt, "From Example 1:" in prompt) for prompt in prompts} == {(True, False), (False, True)}
+
+
 def test_a_prompt_template_a_custom_proposer_and_a_strategy_are_each_used():
     prompts = []
     template = "Mine:\n```\n<curr_param>\n```\n<side_info>"

@@ -101,7 +101,8 @@ class Reflection:
         if self._function is None and self._strategy is None:
             for one in template.values() if isinstance(template, dict) else [template]:
                 InstructionProposalSignature.validate_prompt_template(one)
-            self._strategy = StatelessReflectionLM(ReflectionModel(model), template or edits.template(), logger)
+            ours = {name: edits.template(name, text) for name, text in arguments["seed_candidate"].items()}
+            self._strategy = StatelessReflectionLM(ReflectionModel(model), template or ours, logger)
         self._metered = getattr(self._meter, "total_cost", 0.0)
         self._mutex = threading.Lock()
         self._failures = _FAILURES_IN_A_ROW - 1 if arguments.get("raise_on_exception", True) else 0
@@ -163,7 +164,8 @@ class Reflection:
         answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
         proposal, self._strategy = answer
         if self._asks_for_edits:
-            proposal.new_texts = {name: edits.edited(parent[name], new) for name, new in proposal.new_texts.items()}
+            blocks = proposal.new_texts.items()
+            proposal.new_texts = {name: edits.edited(name, parent[name], block) for name, block in blocks}
         return proposal
 
     def _price(self) -> float | None:

@@ -33,7 +33,6 @@ _FAILURES_BEFORE_STOPPING = 3
 _LEAST_TOKENS_A_FIELD = 100
 _HEADING_TOKENS = 8
 _AGENT_PROMPT_TOKENS = 24_000
-_PROSE = ("", ".md", ".txt")  # A list of rules would break a file of code or data.
 _DECLINED = "NO EDIT:"
 _HOW_TO_DECLINE = f"\n\nIf no edit to this text could help, reply instead with {_DECLINED} and the reason."
 _log = logging.getLogger("curricle")
@@ -101,9 +100,8 @@ class Reflection:
         text = brief.parent[name]
         notes = f"\n\nThe text to edit is the file {name}, one of several." * (len(texts(brief.parent)) > 1)
         notes += _HOW_TO_DECLINE + _rules_note(self._rules)
-        template = edits.template() if Path(name).suffix.lower() in _PROSE else Signature.default_prompt_template
         try:
-            reply = self._ask(self._clients[journal], brief, text, template, notes).strip()
+            reply = self._ask(self._clients[journal], brief, text, edits.template(name, text), notes).strip()
         except Outage:
             raise
         except ModelFailure as failure:
@@ -112,11 +110,11 @@ class Reflection:
             return Patch(None, note=unfenced.removeprefix(_DECLINED).strip("* "), components=[name])
         if reply.count("```") == 1 and not reply.endswith("```") and "```" not in text:
             raise PatchFailed(f"{self._model.name}: its reply was cut off inside the ``` block.")
-        new = edits.edited(text, Signature.output_extractor(reply)["new_instruction"])
+        new = edits.edited(name, text, Signature.output_extractor(reply)["new_instruction"])
         if new.strip() == text.strip():
             said = re.sub("```.*```", "", reply, flags=re.DOTALL).strip() if "```" in reply else ""
             return Patch(None, note=f"The model left {name} as it was. {said}".strip(), components=[name])
-        return Patch({**brief.parent, name: new + "\n" * text.endswith("\n")}, components=[name])
+        return Patch({**brief.parent, name: new.rstrip("\n") + "\n" * text.endswith("\n")}, components=[name])
 
     def _ask(self, client: ChatClient, brief: Brief, text: str, template: str, notes: str) -> str:
         """The server may have less room than `max_prompt_tokens` says, so the records shrink until it takes them."""
