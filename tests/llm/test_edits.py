@@ -10,8 +10,9 @@ from curricle.llm.edits import edited, template
 
 @given(st.lists(st.text() | st.sampled_from(["{question}", "\n\n", "```"])).map("".join), st.text())
 def test_additions_never_lose_the_text(text, rule):
-    rest = iter(edited("prompt", text, f"From Example 1: {rule}"))
+    rest = iter(new := edited("prompt", text, f"From Example 1: {rule}"))
     assert all(character in rest for character in "".join(text.split()))
+    assert "{" in text or new.startswith(text.rstrip("\r\n"))
 
 
 def test_any_other_block_is_the_whole_new_text():
