@@ -125,8 +125,12 @@ def test_code_and_data_are_rewritten_and_never_given_a_list_of_rules(name, text)
                 components, super().make_reflective_dataset(candidate, evaluation, ["prompt"])["prompt"]
             )
 
+    def model(prompt):
+        prompts.append(prompt)
+        return f"```\n{text}\n```" if text in prompt else reflect(prompt)
+
     prompts = []
-    on_gepa(Whole(), seed_candidate={**SEED, name: text}, reflection_lm=lambda one: prompts.append(one) or reflect(one))
+    on_gepa(Whole(), seed_candidate={**SEED, name: text}, reflection_lm=model)
     assert {(text in prompt, "From Example 1:" in prompt) for prompt in prompts} == {(True, False), (False, True)}
 
 

@@ -101,8 +101,7 @@ class Reflection:
         if self._function is None and self._strategy is None:
             for one in template.values() if isinstance(template, dict) else [template]:
                 InstructionProposalSignature.validate_prompt_template(one)
-            ours = {name: edits.template(name, text) for name, text in arguments["seed_candidate"].items()}
-            self._strategy = StatelessReflectionLM(ReflectionModel(model), template or ours, logger)
+            self._strategy = StatelessReflectionLM(ReflectionModel(model), template, logger)
         self._metered = getattr(self._meter, "total_cost", 0.0)
         self._mutex = threading.Lock()
         self._failures = _FAILURES_IN_A_ROW - 1 if arguments.get("raise_on_exception", True) else 0
@@ -161,11 +160,17 @@ class Reflection:
             return ReflectionProposal(awaited(self._function(parent, dataset, components)))
         if isinstance(self._strategy, StatelessReflectionLM):
             dataset = for_prompt(dataset)
+        if self._asks_for_edits:
+            return self._ask_for_edits(parent, dataset, components)
         answer: tuple[ReflectionProposal, Any] = awaited(self._strategy.reflect(parent, dataset, components))
         proposal, self._strategy = answer
-        if self._asks_for_edits:
-            blocks = proposal.new_texts.items()
-            proposal.new_texts = {name: edits.edited(name, parent[name], block) for name, block in blocks}
+        return proposal
+
+    def _ask_for_edits(self, parent: dict[str, str], dataset: Dataset, components: list[str]) -> ReflectionProposal:
+        templates = {name: edits.template(name, text) for name, text in parent.items()}
+        strategy = StatelessReflectionLM(self._strategy.lm, templates, self._strategy.logger)
+        proposal, _ = strategy.reflect(parent, dataset, components)
+        proposal.new_texts = {name: edits.edited(name, parent[name], new) for name, new in proposal.new_texts.items()}
         return proposal
 
     def _price(self) -> float | None:
